@@ -1,0 +1,127 @@
+version: "2"
+
+run:
+  timeout: 15m
+
+linters:
+  default: standard
+  enable:
+    - depguard
+    - errorlint
+    - forbidigo
+    - gocritic
+    - misspell
+    - nilerr
+    - revive
+    - unconvert
+    - unparam
+
+  settings:
+    # Which package may import which. A rule applies to the files it lists.
+    # "allow" names the exceptions to "deny"; the longest prefix wins.
+    depguard:
+      rules:
+        docker-sdk:
+          list-mode: lax
+          files: [$all, "!**/internal/engine/**"]
+          deny:
+            - pkg: github.com/docker/
+              desc: only internal/engine imports the Docker and Compose SDKs
+            - pkg: github.com/moby/moby/
+              desc: only internal/engine imports the Docker and Compose SDKs
+        compose-model:
+          list-mode: lax
+          files: [$all, "!**/internal/engine/**", "!**/internal/compile/**"]
+          deny:
+            - pkg: github.com/compose-spec/compose-go
+              desc: only internal/engine and internal/compile see Compose's model
+        store:
+          list-mode: lax
+          files: ["${config-path}/store/**"]
+          allow: [github.com/holdfast/holdfast/store]
+          deny:
+            - pkg: github.com/holdfast/holdfast
+              desc: store is public and stands alone
+        repo:
+          list-mode: lax
+          files: ["**/internal/repo/**"]
+          allow: [github.com/holdfast/holdfast/internal/repo]
+          deny:
+            - pkg: github.com/holdfast/holdfast/internal
+              desc: internal/repo knows restic's format and nothing of Holdfast
+        plan:
+          list-mode: lax
+          files: ["**/internal/plan/**"]
+          allow:
+            - github.com/holdfast/holdfast/store
+            - github.com/holdfast/holdfast/internal/fault
+            - github.com/holdfast/holdfast/internal/plan
+          deny:
+            - pkg: github.com/holdfast/holdfast
+              desc: a plan is a value; it needs only store and internal/fault
+        decide:
+          list-mode: lax
+          files: ["**/internal/decide/**"]
+          deny:
+            - pkg: os
+              desc: decisions are pure
+            - pkg: github.com/holdfast/holdfast/internal/engine
+              desc: decisions are pure
+            - pkg: github.com/holdfast/holdfast/internal/deploy
+              desc: decisions are pure
+        ui:
+          list-mode: lax
+          files: [$all, "!**/internal/cli/**", "!**/internal/ui/**"]
+          deny:
+            - pkg: github.com/holdfast/holdfast/internal/ui
+              desc: only internal/cli shows anything to the user
+        testbed:
+          list-mode: lax
+          files: [$all, "!$test", "!${config-path}/bench/**", "!**/internal/testbed/**"]
+          deny:
+            - pkg: github.com/holdfast/holdfast/internal/testbed
+              desc: the test bed is for tests and benchmarks
+
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+
+    forbidigo:
+      forbid:
+        - pattern: ^(fmt\.Print(f|ln)?|print|println|log\.(Print|Fatal)(f|ln)?)$
+          msg: only internal/ui prints
+
+    revive:
+      rules:
+        - name: context-as-argument
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: error-return
+        - name: error-strings
+        - name: errorf
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: range
+        - name: receiver-naming
+        - name: redefines-builtin-id
+        - name: superfluous-else
+        - name: time-naming
+        - name: unexported-return
+        - name: unreachable-code
+        - name: var-declaration
+        - name: var-naming
+
+  exclusions:
+    rules:
+      - path: ^(internal/ui|cmd|bench|test|examples)/|_test\.go$
+        linters: [forbidigo]
+      # A deferred Close is clean-up. Code that writes checks its own Close.
+      - source: ^\s*defer .*\.Close\(\)
+        linters: [errcheck]
+
+formatters:
+  enable: [gofmt, goimports]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
