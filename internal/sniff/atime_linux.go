@@ -1,0 +1,5 @@
+package sniff
+
+import "syscall"
+
+const noAccessTime = syscall.O_NOATIME

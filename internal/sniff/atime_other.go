@@ -1,0 +1,5 @@
+//go:build !linux
+
+package sniff
+
+const noAccessTime = 0
