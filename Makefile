@@ -1,0 +1,52 @@
+# One setting for every Go command, so that they share one build cache.
+export CGO_ENABLED := 0
+
+LINTER_VERSION := v2.13.2
+LINTER := .build/golangci-lint-$(LINTER_VERSION)/golangci-lint
+COMPOSE := .build/docker-compose
+
+# Tests of the whole product mostly wait for an engine, so more run at once than there are cores.
+TESTFLAGS ?= -count=1 -p 2 -parallel 4 -timeout 15m
+PACKAGES ?= ./...
+BENCHMARKS ?= $(notdir $(patsubst %/,%,$(dir $(wildcard bench/*/main.go))))
+
+.PHONY: build test demo bench lint clean
+.NOTPARALLEL:
+
+build: setup-build
+	go build -ldflags '-s -w' -o bin/ ./cmd/...
+
+test: setup-test build fixtures
+	go test -exec '"$(CURDIR)/scripts/as-root"' $(TESTFLAGS) $(PACKAGES)
+
+demo: setup-demo build fixtures
+	scripts/as-root scripts/demo
+
+bench: setup-bench build fixtures
+	@set -e; for name in $(BENCHMARKS); do \
+		echo "== $$name"; \
+		go build -o .build/bench/$$name ./bench/$$name; \
+		scripts/as-root .build/bench/$$name; \
+	done
+
+lint: setup-build $(LINTER)
+	go vet ./...
+	$(LINTER) run ./...
+
+clean:
+	rm -rf bin .build
+
+setup-%:
+	@scripts/setup $*
+
+# Made before anything runs as root, so that the files in .build are the user's.
+.PHONY: fixtures
+fixtures: $(COMPOSE)
+	@scripts/images busybox sqlite postgres >/dev/null
+
+$(COMPOSE): go.mod
+	go build -ldflags '-s -w' -o $@ github.com/docker/compose/v5/cmd
+	@touch $@
+
+$(LINTER):
+	GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINTER_VERSION)
