@@ -19,7 +19,8 @@ build: setup-build
 test: setup-test build fixtures
 	go test -exec '"$(CURDIR)/scripts/as-root"' $(TESTFLAGS) $(PACKAGES)
 
-demo: setup-demo build fixtures
+demo: setup-demo build $(COMPOSE)
+	@scripts/images sqlite postgres >/dev/null
 	scripts/as-root scripts/demo
 
 bench: setup-bench build fixtures
@@ -42,7 +43,7 @@ setup-%:
 # Made before anything runs as root, so that the files in .build are the user's.
 .PHONY: fixtures
 fixtures: $(COMPOSE)
-	@scripts/images busybox sqlite postgres >/dev/null
+	@scripts/images busybox sqlite tools postgres >/dev/null
 
 $(COMPOSE): go.mod
 	go build -ldflags '-s -w' -o $@ github.com/docker/compose/v5/cmd

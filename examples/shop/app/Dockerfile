@@ -1,0 +1,3 @@
+FROM localhost/sqlite
+COPY . /app
+CMD ["/app/start"]
