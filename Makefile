@@ -8,7 +8,7 @@ COMPOSE := .build/docker-compose
 # Tests of the whole product mostly wait for an engine, so more run at once than there are cores.
 TESTFLAGS ?= -count=1 -p 2 -parallel 4 -timeout 15m
 PACKAGES ?= ./...
-BENCHMARKS ?= $(notdir $(patsubst %/,%,$(dir $(wildcard bench/*/main.go))))
+BENCHMARKS ?= $(notdir $(shell go list -f '{{if eq .Name "main"}}{{.Dir}}{{end}}' ./bench/...))
 
 .PHONY: build test demo bench lint clean
 .NOTPARALLEL:

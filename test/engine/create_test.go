@@ -85,6 +85,22 @@ func TestCreateOnAnExistingNameChangesNothing(t *testing.T) {
 	p.Docker("volume", "inspect", "-f", "{{json .Labels}} {{len .Options}}", "data").Prints(`{"nonce":"first"} 0`)
 }
 
+// Once the engine has restarted, its reply may carry no labels at all. So a reply
+// without our nonce says that this call made nothing, but not whose the volume is.
+func TestCreateAfterARestartNeverClaimsAnExistingName(t *testing.T) {
+	t.Parallel()
+	p := testbed.NewEngine(t).Project("pin")
+	p.Docker("volume", "create", "--label", "nonce=first", "data").OK()
+	p.Engine.Restart()
+
+	nonce, err := createVolume(p.Engine, "data", "second")
+	if err != nil || nonce != "" && nonce != "first" {
+		t.Errorf("the second reply carried %q, %v", nonce, err)
+	}
+	t.Logf("the reply carried nonce %q", nonce)
+	p.Docker("volume", "inspect", "-f", "{{json .Labels}}", "data").Prints(`{"nonce":"first"}`)
+}
+
 func TestContainerNamesAreExclusive(t *testing.T) {
 	p := shell(t)
 	var attempts []*testbed.Process

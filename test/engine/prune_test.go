@@ -36,10 +36,13 @@ func TestSizeZeroVolumeIsNeverPruned(t *testing.T) {
 
 	pruneEverything(t, p)
 	p.Engine.Restart()
-	pruneEverything(t, p)
+	// The second round prunes a volume that has been mounted since the restart.
+	for range 2 {
+		pruneEverything(t, p)
+		p.Engine.Load(testbed.Tools)
+		run(p, "-v", "data:/data", testbed.Tools, "sh", "-c", "cat /data/file; wc -c </data/big").Prints("seed\n4000000")
+	}
 
-	p.Engine.Load(testbed.Tools)
-	run(p, "-v", "data:/data", testbed.Tools, "sh", "-c", "cat /data/file; wc -c </data/big").Prints("seed\n4000000")
 	p.Docker("volume", "rm", "data").OK()
 	p.Docker("volume", "ls", "-q").Prints("")
 }
