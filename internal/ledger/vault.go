@@ -1,0 +1,183 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/enroll"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/store"
+)
+
+// Vault is the path of a vault's folder.
+type Vault string
+
+func (v Vault) path(parts ...string) string {
+	return filepath.Join(append([]string{string(v)}, parts...)...)
+}
+
+// Folder is where an owner's ledger and restore points are.
+func (v Vault) Folder(project string) string { return v.path("owners", project) }
+
+func (v Vault) ledger(project string) string { return filepath.Join(v.Folder(project), "ledger") }
+
+// within runs fn on a folder of records, opened by store.Open or store.Create.
+func within(open func(string) (*store.Dir, error), path string, fn func(*store.Dir) error) error {
+	dir, err := open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(fn(dir), dir.Close())
+}
+
+// optional turns a missing record into nil.
+func optional[T any](value T, err error) (*T, error) {
+	if errors.Is(err, store.ErrMissing) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return &value, nil
+}
+
+// Init gives the vault an id, unless it has one.
+func (v Vault) Init(ctx context.Context) error {
+	return within(store.Create, v.path("meta"), func(dir *store.Dir) error {
+		record := store.NewRecord(dir, "identity", identityCodec)
+		err := record.Create(ctx, identity{store.Handle(enroll.NewNonce())})
+		if errors.Is(err, store.ErrConflict) {
+			_, err = record.Settle(ctx)
+		}
+		return err
+	})
+}
+
+// ID returns the vault's id, or "" if the folder holds no vault.
+func (v Vault) ID() (string, error) {
+	var id identity
+	err := within(store.Open, v.path("meta"), func(dir *store.Dir) (err error) {
+		id, err = store.NewRecord(dir, "identity", identityCodec).Load()
+		return err
+	})
+	if errors.Is(err, store.ErrMissing) {
+		return "", nil
+	}
+	return string(id.ID), err
+}
+
+// Read returns every owner's book, with the plans of one project. It changes
+// nothing and takes no lock. One damaged book does not hide the others.
+func (v Vault) Read(project string) (View, error) {
+	id, err := v.ID()
+	if err != nil {
+		return View{}, fmt.Errorf("read the vault's identity: %w", err)
+	}
+	view := View{Vault: id}
+	folders, err := os.ReadDir(v.path("owners"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return View{}, err
+	}
+	for _, folder := range folders {
+		var book *Book
+		err := within(store.Open, v.ledger(folder.Name()), func(dir *store.Dir) (err error) {
+			book, err = readBook(dir, folder.Name() == project)
+			return err
+		})
+		if errors.Is(err, store.ErrNewerFormat) && folder.Name() == project {
+			return View{}, fmt.Errorf("project %s needs a later Holdfast: %w", project, err)
+		} else if err != nil && !errors.Is(err, store.ErrMissing) {
+			book = &Book{Damage: err.Error()}
+		}
+		if book != nil {
+			book.Project = folder.Name()
+			view.Books = append(view.Books, *book)
+		}
+	}
+	return view, nil
+}
+
+func readBook(dir *store.Dir, withPlans bool) (*Book, error) {
+	// Listed first: the owner is written before any of them.
+	names, err := dir.List(recordPrefix)
+	if err != nil {
+		return nil, err
+	}
+	owner, err := optional(store.NewRecord(dir, ownerName, ownerCodec).Load())
+	if err != nil || owner == nil && len(names) == 0 {
+		return nil, err
+	} else if owner == nil {
+		return nil, errors.New("there are enrollments, but the owner's record is gone")
+	}
+	book := &Book{Owner: *owner}
+	for _, name := range names {
+		record, err := optional(store.NewRecord(dir, name, recordCodec).Load())
+		if err != nil {
+			return nil, err
+		} else if record != nil {
+			book.Records = append(book.Records, *record)
+		}
+	}
+	if book.Checkpoint, err = readCheckpoint(dir); err != nil || !withPlans {
+		return book, err
+	}
+	if _, err := dir.Fences().Current(); err != nil {
+		return nil, err
+	}
+	if book.Plan, err = optional(publication(dir, owner.Generation).Load()); err != nil {
+		return nil, err
+	} else if book.Plan == nil && owner.Generation > 0 {
+		return nil, fmt.Errorf("the plan of generation %d is gone", owner.Generation)
+	}
+	book.Next, err = optional(publication(dir, owner.Generation+1).Load())
+	return book, err
+}
+
+func readCheckpoint(dir *store.Dir) (*Checkpoint, error) {
+	progress, _, err := store.NewCheckpoint(dir, checkpointName).Load()
+	if found, err := optional(progress, err); found == nil {
+		return nil, err
+	}
+	c := &Checkpoint{Step: Step(progress.Step), Digests: progress.Digests}
+	for _, h := range progress.Handles {
+		c.Containers = append(c.Containers, string(h))
+	}
+	return c, store.OneOf(c.Step, Preparing, Stopping, Replacing, Rewinding, Removing)
+}
+
+func publication(dir *store.Dir, generation uint64) *store.Publication[plan.Plan] {
+	return store.NewPublication(dir, fmt.Sprintf("%s%d", planPrefix, generation), planCodec)
+}
+
+// Lock takes a project's lock, waiting for at most the given time. If another
+// has it, the lock is nil and the holder says who, as far as that is known.
+func (v Vault) Lock(ctx context.Context, project string, me Holder, wait time.Duration) (*store.Lock, Holder, error) {
+	dir, err := store.Create(v.path("locks"))
+	if err != nil {
+		return nil, Holder{}, err
+	}
+	lock, err := dir.TryLock(project)
+	if errors.Is(err, store.ErrLocked) && wait > 0 {
+		waiting, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		lock, err = dir.Lock(waiting, project)
+	}
+	// The holder's record is a courtesy: a full disk must not keep anyone out.
+	record := store.NewRecord(dir, project+".holder", holderCodec)
+	last, _ := optional(record.Load())
+	if err == nil {
+		_ = record.CompareAndSwap(ctx, last, &me)
+		return lock, me, nil // the lock's Check needs dir to stay open
+	}
+	if errors.Is(err, store.ErrLocked) || errors.Is(err, context.DeadlineExceeded) {
+		err = nil
+	}
+	if last == nil {
+		last = &Holder{}
+	}
+	return nil, *last, errors.Join(err, dir.Close())
+}

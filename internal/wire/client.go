@@ -1,0 +1,114 @@
+package wire
+
+import (
+	"context"
+	"encoding/gob"
+	"io"
+	"sync"
+	"time"
+)
+
+// Client makes calls, several at a time.
+type Client struct {
+	out  *sender
+	lost chan struct{}
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]waiter
+}
+
+type waiter struct {
+	reply    chan frame
+	progress func(Progress)
+}
+
+// Dial starts a client. It ends when r does.
+func Dial(r io.Reader, w io.Writer) *Client {
+	c := &Client{out: newSender(w), lost: make(chan struct{}), waiting: map[uint64]waiter{}}
+	go c.receive(gob.NewDecoder(r))
+	go c.beat()
+	return c
+}
+
+// Lost is closed when the connection has ended.
+func (c *Client) Lost() <-chan struct{} { return c.lost }
+
+func (c *Client) receive(dec *gob.Decoder) {
+	defer close(c.lost)
+	for {
+		var f frame
+		if dec.Decode(&f) != nil {
+			return
+		}
+		c.mu.Lock()
+		w, wanted := c.waiting[f.ID]
+		c.mu.Unlock()
+		if wanted && f.Progress == nil {
+			w.reply <- f
+		} else if wanted && w.progress != nil {
+			w.progress(*f.Progress)
+		}
+	}
+}
+
+func (c *Client) beat() {
+	tick := time.NewTicker(heartbeat)
+	defer tick.Stop()
+	for {
+		select {
+		case <-c.lost:
+			return
+		case <-tick.C:
+			_ = c.out.send(frame{}) // receive notices a broken connection
+		}
+	}
+}
+
+// On makes the call. Cancelling ctx stops the wait, not the work.
+func (call Call[A, R]) On(ctx context.Context, c *Client, args A) (R, error) {
+	return call.Watched(ctx, c, args, nil)
+}
+
+// Do makes a call whose result is not needed.
+func (call Call[A, R]) Do(ctx context.Context, c *Client, args A) error {
+	_, err := call.On(ctx, c, args)
+	return err
+}
+
+// Watched makes the call and reports its progress.
+func (call Call[A, R]) Watched(ctx context.Context, c *Client, args A, progress func(Progress)) (R, error) {
+	var none R
+	body, err := encode(args)
+	if err != nil {
+		return none, err
+	}
+	if err := ctx.Err(); err != nil {
+		return none, err
+	}
+	w := waiter{make(chan frame, 1), progress}
+	c.mu.Lock()
+	c.lastID++
+	id := c.lastID
+	c.waiting[id] = w
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		delete(c.waiting, id)
+		c.mu.Unlock()
+	}()
+	if c.out.send(frame{ID: id, Call: string(call), Body: body}) != nil {
+		return none, ErrLost
+	}
+	select {
+	case reply := <-w.reply:
+		if reply.Failure != nil {
+			return none, reply.Failure.err()
+		}
+		return decode[R](reply.Body)
+	case <-c.lost:
+		return none, ErrLost
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
