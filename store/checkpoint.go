@@ -66,11 +66,11 @@ func (c *Checkpoint) Load() (Progress, Fence, error) {
 
 // Save replaces the progress, unless fence is stale or the checkpoint corrupt.
 func (c *Checkpoint) Save(ctx context.Context, fence Fence, progress Progress) error {
-	return c.slot.about("save", c.slot.under(fence).write(ctx, &progress, func(tx transaction[Progress], body []byte) error {
+	return c.slot.about("save", c.slot.under(fence).write(ctx, &progress, func(tx transaction[Progress], d *draft) error {
 		if err := tx.intact(); err != nil {
 			return err
 		}
-		return tx.put(body)
+		return tx.put(d)
 	}))
 }
 

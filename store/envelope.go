@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/holdfast/holdfast/store/internal/canon"
 )
@@ -48,23 +49,55 @@ type envelope struct {
 	file []byte
 }
 
-// seal replaces out's contents with the file for body.
-func seal(out *bytes.Buffer, h header, body []byte) error {
-	out.Reset()
-	out.Grow(maxPreambleBytes + len(body) + trailerBytes)
-	out.WriteString(magic)
-	out.WriteByte(formatVersion)
-	if err := headerCodec.encode(out, &h); err != nil {
-		return err
+// draft is a file on its way to the disk.
+type draft struct {
+	header header
+	buf    *canon.Buffer
+	body   []byte // the encoded value, within buf
+	sum    Digest
+	hashed sync.WaitGroup
+}
+
+// hashAsideBytes is the size from which a second core repays its waking.
+const hashAsideBytes = 128 << 10
+
+// newDraft takes a function that appends the value's encoding. A large file is
+// hashed in the background while the caller checks the value and the old file.
+func newDraft(h header, appendBody func(*bytes.Buffer) error) (*draft, error) {
+	d := &draft{header: h, buf: canon.NewBuffer()}
+	d.buf.WriteString(magic)
+	d.buf.WriteByte(formatVersion)
+	if err := headerCodec.encode(&d.buf.Buffer, &h); err != nil {
+		return nil, err
 	}
-	if out.Len()+len(body)+trailerBytes > MaxRecordBytes {
-		return fmt.Errorf("%w: more than %d bytes", ErrTooLarge, MaxRecordBytes)
+	start := d.buf.Len()
+	if err := appendBody(&d.buf.Buffer); err != nil {
+		return nil, err
 	}
-	out.Write(body)
-	sum := sha256.Sum256(out.Bytes())
-	out.WriteString(digestHead)
-	out.Write(sum[:])
-	return nil
+	if d.buf.Len()+trailerBytes > MaxRecordBytes {
+		return nil, fmt.Errorf("%w: more than %d bytes", ErrTooLarge, MaxRecordBytes)
+	}
+	content := d.buf.Bytes()
+	d.body = content[start:]
+	if hash := func() { d.sum = sha256.Sum256(content) }; len(content) < hashAsideBytes {
+		hash()
+	} else {
+		d.hashed.Go(hash)
+	}
+	return d, nil
+}
+
+// seal returns the whole file. It may be called once.
+func (d *draft) seal() []byte {
+	d.hashed.Wait()
+	d.buf.WriteString(digestHead)
+	d.buf.Write(d.sum[:])
+	return d.buf.Bytes()
+}
+
+func (d *draft) free() {
+	d.hashed.Wait()
+	d.buf.Free()
 }
 
 func unseal(file []byte) (envelope, error) {

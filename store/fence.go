@@ -70,13 +70,12 @@ func (f *Fences) leaveWitness(locks heldLocks, fence Fence) error {
 }
 
 func putFence(tx transaction[Fence], fence Fence) error {
-	body := canon.NewBuffer()
-	defer body.Free()
-	if err := tx.codec.encode(&body.Buffer, &fence); err != nil {
+	next, err := tx.under(fence).draft(&fence)
+	if err != nil {
 		return err
 	}
-	tx.fence = fence
-	return tx.put(body.Bytes())
+	defer next.free()
+	return tx.put(next)
 }
 
 // Current returns the newest fence, or 0 if none was ever allocated. It changes

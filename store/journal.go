@@ -59,11 +59,11 @@ func (j *Journal) Load() (Entry, error) {
 // [ErrConflict] unless the journal is at the given revision, 0 meaning absent.
 func (j *Journal) Write(ctx context.Context, fence Fence, revision uint64, payload []byte) (uint64, error) {
 	next := journalValue{Revision: revision + 1, Payload: payload}
-	err := j.slot.under(fence).write(ctx, &next, func(tx transaction[journalValue], body []byte) error {
+	err := j.slot.under(fence).write(ctx, &next, func(tx transaction[journalValue], d *draft) error {
 		if err := expectRevision(tx, revision); err != nil {
 			return err
 		}
-		return tx.put(body)
+		return tx.put(d)
 	})
 	if err != nil {
 		return 0, j.slot.about("write", err)

@@ -24,11 +24,11 @@ func (p *Publication[T]) Load() (T, error) {
 // Publish stores value, and returns [ErrConflict] if another is there. If an
 // equal one is there it makes that durable, so a retry settles [ErrUncertain].
 func (p *Publication[T]) Publish(ctx context.Context, value T) error {
-	return p.slot.about("publish", p.slot.write(ctx, &value, func(tx transaction[T], body []byte) error {
+	return p.slot.about("publish", p.slot.write(ctx, &value, func(tx transaction[T], d *draft) error {
 		if tx.current == nil {
-			return tx.put(body)
+			return tx.put(d)
 		}
-		if err := tx.expect(body); err != nil {
+		if err := tx.expect(d.body); err != nil {
 			return err
 		}
 		return tx.resync()

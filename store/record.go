@@ -69,11 +69,11 @@ func (r *Record[T]) compareAndSwap(ctx context.Context, old, next *T) error {
 			return tx.remove()
 		})
 	}
-	return r.slot.write(ctx, next, func(tx transaction[T], body []byte) error {
+	return r.slot.write(ctx, next, func(tx transaction[T], d *draft) error {
 		if err := tx.expect(want); err != nil {
 			return err
 		}
-		return tx.put(body)
+		return tx.put(d)
 	})
 }
 

@@ -156,27 +156,40 @@ func (s slot[T]) locked(ctx context.Context, change func(transaction[T]) error) 
 
 // write validates and encodes value before it touches the folder, then runs
 // change as locked does.
-func (s slot[T]) write(ctx context.Context, value *T, change func(tx transaction[T], body []byte) error) error {
-	body := canon.NewBuffer()
-	defer body.Free()
-	if err := s.codec.encode(&body.Buffer, value); err != nil {
+func (s slot[T]) write(ctx context.Context, value *T, change func(transaction[T], *draft) error) error {
+	next, err := s.draft(value)
+	if err != nil {
 		return err
 	}
-	return s.locked(ctx, func(tx transaction[T]) error { return change(tx, body.Bytes()) })
+	defer next.free()
+	// A Validate method may accept the value and yet refuse what it loads as.
+	if _, err := s.codec.schema.Decode(next.body); err != nil {
+		return invalid(step("it would not load again", err))
+	}
+	return s.locked(ctx, func(tx transaction[T]) error { return change(tx, next) })
 }
 
-func (tx transaction[T]) put(body []byte) error {
-	h := header{Kind: tx.kind, Tag: tx.codec.tag, Version: tx.codec.version, Fence: tx.fence}
-	if tx.current != nil {
+func (s slot[T]) draft(value *T) (*draft, error) {
+	h := header{Kind: s.kind, Tag: s.codec.tag, Version: s.codec.version, Fence: s.fence}
+	return newDraft(h, func(out *bytes.Buffer) error { return s.codec.encode(out, value) })
+}
+
+func (tx transaction[T]) put(next *draft) error {
+	if tx.current != nil && tx.current.Fence > next.header.Fence {
 		// An unfenced write keeps the evidence that fences were allocated.
-		h.Fence = max(h.Fence, tx.current.Fence)
+		h := next.header
+		h.Fence = tx.current.Fence
+		again, err := newDraft(h, func(out *bytes.Buffer) error {
+			_, err := out.Write(next.body)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		defer again.free()
+		next = again
 	}
-	file := canon.NewBuffer()
-	defer file.Free()
-	if err := seal(&file.Buffer, h, body); err != nil {
-		return err
-	}
-	return tx.dir.writeFile(tx.name, file.Bytes(), tx.locks)
+	return tx.dir.writeFile(tx.name, next.seal(), tx.locks)
 }
 
 func (tx transaction[T]) remove() error { return tx.dir.removeFile(tx.name, tx.locks) }
