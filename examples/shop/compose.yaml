@@ -12,7 +12,7 @@ services:
     healthcheck:
       test: [CMD, pg_isready, -U, shop]
       interval: 500ms
-      start_period: 60s
+      retries: 120
 
   app:
     build: app
