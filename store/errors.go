@@ -3,7 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
-	"syscall"
+	"slices"
 
 	"github.com/holdfast/holdfast/store/internal/canon"
 )
@@ -39,22 +39,31 @@ var (
 	ErrTooLarge = fmt.Errorf("%w: too large", ErrInvalid)
 )
 
-func invalid(cause error) error {
-	if _, ok := errors.AsType[*canon.LimitError](cause); ok {
-		return fmt.Errorf("%w: %w", ErrTooLarge, cause)
-	}
-	return fmt.Errorf("%w: %w", ErrInvalid, cause)
+var sentinels = []error{
+	ErrMissing, ErrCorrupt, ErrNewerFormat, ErrConflict, ErrStaleFence,
+	ErrUnsafePath, ErrUncertain, ErrLocked, ErrInvalid, ErrTooLarge,
 }
 
-func corrupt(cause error) error { return fmt.Errorf("%w: %w", ErrCorrupt, cause) }
+// verdictError matches its sentinel, and all that its cause matches except other
+// sentinels. A read-back that finds no file is uncertain, not also missing.
+type verdictError struct{ sentinel, cause error }
 
-// uncertain hides any other sentinel in cause, since each of them promises that
-// nothing changed. A system error stays visible.
-func uncertain(cause error) error {
-	if _, ok := errors.AsType[syscall.Errno](cause); ok {
-		return fmt.Errorf("%w: %w", ErrUncertain, cause)
+func (e *verdictError) Error() string      { return e.sentinel.Error() + ": " + e.cause.Error() }
+func (e *verdictError) Unwrap() error      { return e.sentinel }
+func (e *verdictError) As(target any) bool { return errors.As(e.cause, target) }
+
+func (e *verdictError) Is(target error) bool {
+	return !slices.Contains(sentinels, target) && errors.Is(e.cause, target)
+}
+
+func corrupt(cause error) error   { return &verdictError{ErrCorrupt, cause} }
+func uncertain(cause error) error { return &verdictError{ErrUncertain, cause} }
+
+func invalid(cause error) error {
+	if _, ok := errors.AsType[*canon.LimitError](cause); ok {
+		return &verdictError{ErrTooLarge, cause}
 	}
-	return fmt.Errorf("%w: %s", ErrUncertain, cause.Error())
+	return &verdictError{ErrInvalid, cause}
 }
 
 // step names the step that failed, if it did.

@@ -9,8 +9,9 @@ import (
 )
 
 var (
-	errNotUTF8 = errors.New("a string is not valid UTF-8")
-	errYear    = errors.New("a time is outside the years 0 to 9999")
+	errNotUTF8  = errors.New("a string is not valid UTF-8")
+	errYear     = errors.New("a time is outside the years 0 to 9999")
+	errZeroTime = errors.New("a pointer to the zero time would load as nil")
 )
 
 // walker validates a value from the leaves up. It also stops at a cycle or a
@@ -54,9 +55,7 @@ func (w *walker) contents(s *shape, v reflect.Value, depth int) error {
 	case formBytes:
 		w.bytes += w.length(v)
 	case formPointer:
-		if !v.IsNil() {
-			return w.walk(s.elem, v.Elem(), depth)
-		}
+		return w.pointer(s, v, depth)
 	case formList:
 		return w.list(s, v, depth)
 	case formMap:
@@ -65,6 +64,16 @@ func (w *walker) contents(s *shape, v reflect.Value, depth int) error {
 		return w.fields(s, v, depth)
 	}
 	return nil
+}
+
+func (w *walker) pointer(s *shape, v reflect.Value, depth int) error {
+	if v.IsNil() {
+		return nil
+	}
+	if t, ok := reflect.TypeAssert[*time.Time](v); ok && t.IsZero() {
+		return errZeroTime
+	}
+	return w.walk(s.elem, v.Elem(), depth)
 }
 
 func (w *walker) length(v reflect.Value) int {
