@@ -217,10 +217,23 @@ func isPrometheus(f file) bool {
 	if f.at(0, "\x85\xbd\x40\xdd\x01") || f.at(0, "\x01\x30\xbc\x91\x01") { // a block's chunks; the head's
 		return true
 	}
-	// The first record of a WAL segment: a type, a length, a checksum, the payload.
-	length := int(f.be32(0) >> 8 & 0xffff)
-	sum, ok := f.checksum(7, 7+length)
-	return ok && length > 0 && sum == f.be32(3)
+	return isPrometheusLog(f)
+}
+
+// isPrometheusLog matches the first record of a WAL segment: a type, a length, a checksum, the payload.
+func isPrometheusLog(f file) bool {
+	const header, compressionBits, whole, firstPart = 7, 0x18, 1, 2
+	recordType, length := f.be32(0)>>24&^compressionBits, int(f.be32(0)>>8&0xffff)
+	if len(f.name) != len("00000000") || length == 0 || !between(recordType, whole, firstPart) {
+		return false
+	}
+	if sum, ok := f.checksum(header, header+length); ok {
+		return sum == f.be32(3)
+	}
+	// Too long to check. It is then a zstd frame, or shows its kind (series or samples) after snappy's short preamble.
+	start := f.head[min(header, len(f.head)):min(header+10, len(f.head))]
+	return len(f.head) == HeadSize && (f.at(header, "\x28\xb5\x2f\xfd") ||
+		bytes.Contains(start, []byte("\x01\x00")) || bytes.Contains(start, []byte("\x02\x00")))
 }
 
 func isInfluxDB(f file) bool {
