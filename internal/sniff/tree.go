@@ -2,7 +2,6 @@ package sniff
 
 import (
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -110,14 +109,13 @@ func (s *search) visit(dir folder, entries []fs.DirEntry) bool {
 	for _, e := range entries {
 		switch name := e.Name(); {
 		case !e.Type().IsRegular():
+		case slices.Contains(landmarks[:], name):
+			likely = slices.Insert(likely, 0, name)
 		case isLikelyFile(name):
 			likely = append(likely, name)
 		case !isMedia(name):
 			others = append(others, name)
 		}
-	}
-	if len(entries) == entriesPerFolder {
-		likely = append(s.landmarksIn(dir), likely...)
 	}
 	for _, name := range likely[:min(len(likely), headsPerFolder, maxHeads-s.opened)] {
 		if s.opened++; s.try(path.Join(dir.path, name)) {
@@ -128,17 +126,6 @@ func (s *search) visit(dir folder, entries []fs.DirEntry) bool {
 		s.later = append(s.later, path.Join(dir.path, name))
 	}
 	return false
-}
-
-// landmarksIn asks by name for the files that mark a database, in a folder too large to list.
-func (s *search) landmarksIn(dir folder) []string {
-	var present []string
-	for _, name := range landmarks {
-		if info, err := os.Lstat(filepath.Join(s.root, dir.path, name)); err == nil && info.Mode().IsRegular() {
-			present = append(present, name)
-		}
-	}
-	return present
 }
 
 // try reports whether a file is a database. One that cannot be read is passed over.
@@ -153,6 +140,7 @@ func (s *search) read(rel string) error {
 	return err
 }
 
+// landmarks are the names by which a database is most often found.
 var landmarks = [...]string{
 	"PG_VERSION", "pg_control", "ibdata1", "aria_log_control", "WiredTiger", "dump.rdb", "appendonly.aof", "data.mdb",
 	"CURRENT", "MANIFEST", "schema.DAT", "db", "db.sqlite", "db.sqlite3", "database.sqlite", "database.db", "data.db", "app.db",
@@ -164,7 +152,7 @@ var likelyExtensions = [...]string{
 }
 
 func isLikelyFile(name string) bool {
-	return slices.Contains(landmarks[:], name) || slices.Contains(likelyExtensions[:], strings.ToLower(path.Ext(name))) ||
+	return slices.Contains(likelyExtensions[:], strings.ToLower(path.Ext(name))) ||
 		strings.HasPrefix(name, "MANIFEST-") || strings.HasPrefix(name, "segments_")
 }
 

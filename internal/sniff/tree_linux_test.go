@@ -57,14 +57,15 @@ func TestTree(t *testing.T) {
 		files files
 		want  sniff.Content
 	}{
-		"empty":             {},
-		"only folders":      {files: files{"lost+found/": "", "a/b/c/": ""}},
-		"an empty file":     {files{"a/b/c/d/e/f/app.db": ""}, someFiles},
-		"past the bounds":   {crowd(files{}, 300, "%d/"), someFiles},
-		"vendored":          {files{".git/a.db": sqliteHead, "x/node_modules/a.db": sqliteHead}, someFiles},
-		"PostgreSQL 18":     {files{"18/docker/global/pg_control": pgControl}, found(sniff.PostgreSQL, "18/docker/global/pg_control")},
-		"an unlikely name":  {files{"a/b/notes": sqliteHead, "readme": "hello"}, found(sniff.SQLite, "a/b/notes")},
-		"in a large folder": {crowd(files{"CURRENT": "MANIFEST-1\n"}, 2000, "%d.ldb"), found(sniff.LevelDB, "CURRENT")},
+		"empty":                {},
+		"only folders":         {files: files{"lost+found/": "", "a/b/c/": ""}},
+		"an empty file":        {files{"a/b/c/d/e/f/app.db": ""}, someFiles},
+		"past the bounds":      {crowd(files{}, 300, "%d/"), someFiles},
+		"vendored":             {files{".git/a.db": sqliteHead, "x/node_modules/a.db": sqliteHead}, someFiles},
+		"PostgreSQL 18":        {files{"18/docker/global/pg_control": pgControl}, found(sniff.PostgreSQL, "18/docker/global/pg_control")},
+		"an unlikely name":     {files{"a/b/notes": sqliteHead, "readme": "hello"}, found(sniff.SQLite, "a/b/notes")},
+		"in a large folder":    {crowd(files{"CURRENT": "MANIFEST-1\n"}, 2000, "%d.ldb"), found(sniff.LevelDB, "CURRENT")},
+		"below a large folder": {crowd(files{"data/x.db": sqliteHead}, 2000, "%d.jpg"), found(sniff.SQLite, "data/x.db")},
 		"beside many uploads": {
 			crowd(files{"w/x/y/z/site.sqlite": sqliteHead}, 300, "uploads/%d/a/file"),
 			found(sniff.SQLite, "w/x/y/z/site.sqlite"),

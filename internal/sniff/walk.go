@@ -3,6 +3,7 @@ package sniff
 import (
 	"io/fs"
 	"math/bits"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -48,8 +49,11 @@ func (w *walk) run(visit func(folder, []fs.DirEntry) bool) (found bool, err erro
 		if err != nil && dir.depth == 0 {
 			return false, err
 		}
-		if err != nil && !vanished(err) || len(listed) == entriesPerFolder {
+		if err != nil && !vanished(err) {
 			w.partial = true
+		}
+		if len(listed) == entriesPerFolder {
+			listed, w.partial = w.withLandmarks(dir, listed), true
 		}
 		entries += len(listed)
 		slices.SortFunc(listed, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
@@ -59,6 +63,17 @@ func (w *walk) run(visit func(folder, []fs.DirEntry) bool) (found bool, err erro
 		w.enqueue(dir, slices.DeleteFunc(listed, func(e fs.DirEntry) bool { return !e.IsDir() }))
 	}
 	return false, nil
+}
+
+// withLandmarks asks for the likeliest entries by name, in a folder too large to list.
+func (w *walk) withLandmarks(dir folder, listed []fs.DirEntry) []fs.DirEntry {
+	for _, name := range slices.Concat(landmarks[:], likelyFolders[:]) {
+		info, err := os.Lstat(filepath.Join(w.root, dir.path, name))
+		if err == nil && !slices.ContainsFunc(listed, func(e fs.DirEntry) bool { return e.Name() == name }) {
+			listed = append(listed, fs.FileInfoToDirEntry(info))
+		}
+	}
+	return listed
 }
 
 func (w *walk) enqueue(parent folder, children []fs.DirEntry) {
