@@ -161,8 +161,8 @@ func (b *box) runIn(cgroup, script string) *exec.Cmd {
 	return cmd
 }
 
-func (b *box) play(role string, args ...string) *exec.Cmd {
-	return b.run(roleVariable + "=" + role + ` exec "$SELF" ` + strings.Join(args, " "))
+func (b *box) play(role string, args ...string) {
+	b.run(roleVariable + "=" + role + ` exec "$SELF" ` + strings.Join(args, " "))
 }
 
 // start runs cmd in a process group that ends with the test, and returns the first line that it writes to fd 3.
