@@ -1,0 +1,76 @@
+package format
+
+import (
+	"errors"
+	"runtime"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// MaxBlob is the largest plain blob or unpacked file that is written or read.
+const MaxBlob = 1 << 30
+
+const compressedFile = 2 // first byte of a compressed index, snapshot or lock
+
+// The constructors fail only on invalid options. Frames need no checksum: they are authenticated.
+var (
+	encoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+			zstd.WithWindowSize(1<<20), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderConcurrency(codecs()))
+		return e
+	})
+	decoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(MaxBlob), zstd.WithDecoderConcurrency(codecs()))
+		return d
+	})
+)
+
+func codecs() int { return min(2*runtime.GOMAXPROCS(0), 8) }
+
+// Compress appends a zstd frame of plain to dst.
+func Compress(dst, plain []byte) []byte { return encoder().EncodeAll(plain, dst) }
+
+// Decompress appends the content of a zstd frame to dst.
+func Decompress(dst, frame []byte) ([]byte, error) { return decoder().DecodeAll(frame, dst) }
+
+// LooksRandom reports whether samples from all over data are too evenly spread to compress.
+func LooksRandom(data []byte) bool {
+	const runs, run = 32, 32
+	if len(data) < runs*run {
+		return false
+	}
+	var seen [256]int
+	pairs := 0
+	step := (len(data) - run) / (runs - 1)
+	for i := range runs {
+		for _, b := range data[i*step:][:run] {
+			pairs += seen[b]
+			seen[b]++
+		}
+	}
+	const expected = runs * run * (runs*run - 1) / 2 / 256 // equal pairs among random bytes
+	return pairs < expected+expected/10
+}
+
+// SealFile returns the stored form of an index, snapshot or lock.
+func (k *Key) SealFile(json []byte) []byte {
+	if len(json) < 4096 { // not worth starting a compressor for
+		return k.Seal(nil, json)
+	}
+	return k.Seal(nil, Compress([]byte{compressedFile}, json))
+}
+
+// OpenFile returns the JSON in an index, snapshot, lock or config. It overwrites sealed.
+func (k *Key) OpenFile(sealed []byte) ([]byte, error) {
+	plain, err := k.Open(sealed)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(plain) > 0 && plain[0] == compressedFile:
+		return Decompress(nil, plain[1:])
+	case len(plain) > 0 && (plain[0] == '{' || plain[0] == '['):
+		return plain, nil
+	}
+	return nil, errors.New("unknown encoding")
+}
