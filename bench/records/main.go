@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -41,6 +42,7 @@ var workloads = []workload{
 
 type settings struct {
 	parent string
+	only   string
 	rounds int
 	turn   time.Duration
 }
@@ -50,6 +52,7 @@ func main() {
 	flag.StringVar(&s.parent, "dir", os.TempDir(), "a folder on the disk to measure")
 	flag.IntVar(&s.rounds, "rounds", 101, "turns that each contender takes")
 	flag.DurationVar(&s.turn, "turn", 10*time.Millisecond, "length of a turn")
+	flag.StringVar(&s.only, "only", "", "measure only the rows whose name contains this")
 	flag.Parse()
 	if s.rounds < 1 || s.turn <= 0 || flag.NArg() > 0 {
 		flag.Usage()
@@ -65,6 +68,9 @@ func run(s settings) error {
 	fmt.Println("| Operations a second | bare | checked | bbolt | store | store/bare | store/bbolt | store/checked | target |")
 	fmt.Println("|---|--:|--:|--:|--:|--:|--:|--:|---|")
 	for _, w := range workloads {
+		if !strings.Contains(w.name, s.only) {
+			continue
+		}
 		rates, err := measure(s, w)
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)

@@ -9,8 +9,9 @@ import (
 )
 
 type osFolder struct {
-	dir  *os.File
-	conn syscall.RawConn
+	dir   *os.File
+	conn  syscall.RawConn
+	syncs syncGroup
 }
 
 // call lends the descriptor to fn, so that a concurrent Close cannot free its
@@ -76,7 +77,10 @@ func (f *osFolder) Names() ([]string, error) {
 	return names, errors.Join(err, dir.Close())
 }
 
-func (f *osFolder) Sync() error  { return f.call(syncToMedium) }
+func (f *osFolder) Sync() error {
+	return f.syncs.do(func() error { return f.call(syncToMedium) })
+}
+
 func (f *osFolder) Close() error { return f.dir.Close() }
 
 // osFile uses a bare descriptor: os.File would add system calls to each open
