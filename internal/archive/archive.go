@@ -9,7 +9,6 @@
 package archive
 
 import (
-	"cmp"
 	"errors"
 	"time"
 
@@ -31,11 +30,11 @@ type Source struct {
 	Name    string   // a file name: no "/"
 	Path    string   // where it is on disk
 	Exclude []string // relative paths that are neither captured nor touched by a restore
-	// CacheKey names the tree on disk, where several share a Name. A wrong one costs only time.
+	// CacheKey tells apart trees on disk that share a Name. A wrong one costs only time.
 	CacheKey string
 }
 
-func (s *Source) cacheKey() string { return cmp.Or(s.CacheKey, s.Name) }
+func (s *Source) cacheKey() string { return s.Name + "/" + s.CacheKey }
 
 // CaptureOptions tunes a Capture.
 type CaptureOptions struct {

@@ -120,6 +120,9 @@ func (p *pruner) plan() (dead, rewrite []*packInfo) {
 	var total int64
 	unused := map[*packInfo]int64{}
 	for _, pack := range x.packs {
+		if p.incomplete && x.stored[pack.id] > pack.size {
+			continue // it holds more than the index says, perhaps what is missing
+		}
 		if p.used(pack) == 0 {
 			dead = append(dead, pack)
 			continue

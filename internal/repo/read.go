@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/repo/format"
 )
@@ -162,7 +163,7 @@ func (r *Repo) LoadTree(ctx context.Context, id ID) ([]format.Node, error) {
 // Lookup returns the node at a slash-separated path below a tree, or ErrNotFound.
 // It follows no links. The empty path yields a bare directory node for the tree itself.
 func (r *Repo) Lookup(ctx context.Context, tree ID, path string) (*format.Node, error) {
-	node := &format.Node{Type: format.Dir, Perm: 0o755, Subtree: tree}
+	node := &format.Node{Type: format.Dir, Perm: 0o700, ModTime: time.Unix(0, 0), Subtree: tree}
 	for name := range strings.SplitSeq(path, "/") {
 		if name == "" || name == "." {
 			continue

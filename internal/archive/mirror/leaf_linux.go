@@ -81,8 +81,8 @@ func (r *run) reuse(ctx context.Context, s *spot) (bool, error) {
 		return true, nil
 	}
 	f, err := r.openLeaf(s)
-	if errors.Is(err, unix.ETXTBSY) && !s.isRoot() {
-		return r.keepIfEqual(ctx, s) // a running program
+	if (errors.Is(err, unix.ETXTBSY) || errors.Is(err, unix.EACCES)) && !s.isRoot() {
+		return r.keepIfEqual(ctx, s) // a running program, say, which can only be replaced
 	} else if err != nil {
 		return false, err
 	}

@@ -1,0 +1,320 @@
+package archive
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast/holdfast/internal/repo"
+	"github.com/holdfast/holdfast/internal/repo/backend"
+	"github.com/holdfast/holdfast/internal/repo/backend/faulty"
+	"github.com/holdfast/holdfast/internal/repo/format"
+)
+
+// forge commits a snapshot whose source "v" is the node that build returns.
+func (b *bed) forge(build func(w *repo.Writer) format.Node) repo.ID {
+	w := must(b.repo.NewWriter(ctx))
+	defer w.Close()
+	var d draft
+	check(d.put("volumes/v", build(w)))
+	return must(w.Commit(ctx, repo.Snapshot{Tree: must(d.save(ctx, w))})).ID
+}
+
+// rebase makes restic's backup of the source, which it stores by absolute path, a source "v".
+func (b *bed) rebase(tag string) repo.ID {
+	list, _, err := b.repo.Snapshots(ctx)
+	check(err)
+	s := list[slices.IndexFunc(list, func(s repo.Snapshot) bool { return slices.Contains(s.Tags, tag) })]
+	return b.forge(func(*repo.Writer) format.Node { return *must(b.repo.Lookup(ctx, s.Tree, b.src)) })
+}
+
+func TestRewindRewritesOnlyWhatDiffers(t *testing.T) {
+	b := newBed(t)
+	db, same := b.write("db", noise(1, 4<<20)), b.write("same", noise(2, 1000))
+	b.write("gone/file", []byte("12345"))
+	b.write("mode", nil)
+	want, id := observe(b.src), b.snapshot()
+	patch(db, 2<<20, []byte("page"))
+	check(errors.Join(os.RemoveAll(b.src+"/gone"), os.Chmod(b.src+"/mode", 0o600)))
+	b.write("new/file", []byte("123"))
+
+	const happened = "modified db, removed gone, removed gone/file, metadata mode, added new, added new/file"
+	live := must(DiffLive(ctx, b.repo, id, b.source(), RestoreOptions{}))
+	stored := must(Diff(ctx, b.repo, id, b.snapshot(), "volumes/v", 0))
+	for _, c := range []Changes{live, stored} {
+		if summary(c) != happened || c.Modified != (Count{1, 64 << 10}) || c.Added != (Count{2, 3}) || c.Removed != (Count{2, 5}) {
+			t.Errorf("%+v", c)
+		}
+	}
+	dbBefore, sameBefore := stat(db), stat(same)
+	c := must(b.rewind(id, RestoreOptions{Check: true, Limit: 2}))
+	if summary(c) != "modified db, added gone" || c.Unlisted != 4 || c.Modified.Bytes != 64<<10 {
+		t.Errorf("%+v", c)
+	}
+	if stat(db).Ino != dbBefore.Ino || stat(same).Ctim != sameBefore.Ctim {
+		t.Error("a file was replaced or touched needlessly")
+	}
+	wantState(t, want, b.src)
+}
+
+func TestWhatIsLeftAlone(t *testing.T) {
+	b := newBed(t)
+	const mark = "user.holdfast.id"
+	source := Source{Name: "v", Path: b.src, Exclude: []string{"sub/mount"}}
+	b.write("sub/mount/theirs", []byte("old"))
+	b.write("compose.yaml", []byte("old"))
+	b.write("deleted", []byte("old"))
+	check(errors.Join(unix.Setxattr(b.src, mark, []byte("old"), 0), unix.Setxattr(b.src+"/sub", mark, []byte("data"), 0)))
+	id := b.snapshot(source)
+	markOf := func(path string) string {
+		buf := make([]byte, 9)
+		n, _ := unix.Getxattr(path, mark, buf)
+		return string(buf[:max(n, 0)])
+	}
+	if out := b.extract(id); markOf(out) != "" || markOf(out+"/sub") != "data" || observe(out)["sub/mount"] != "" {
+		t.Errorf("stored: %v", observe(out))
+	}
+
+	kept := []string{b.write("sub/mount/theirs", []byte("new")), b.write("compose.yaml", []byte("new")), b.write("new/deep/.env", []byte("new"))}
+	b.write("new/junk", nil)
+	check(errors.Join(os.Remove(b.src+"/deleted"), unix.Setxattr(b.src, mark, []byte("new"), 0), unix.Mknod(b.src+"/socket", unix.S_IFSOCK|0o600, 0)))
+	c := must(Restore(ctx, b.repo, id, source, RestoreOptions{Keep: []string{"compose.yaml", "./new/deep/.env", "deleted"}}))
+	if summary(c) != "removed new/junk" || markOf(b.src) != "new" {
+		t.Errorf("mark %q; %+v", markOf(b.src), c)
+	}
+	for _, path := range kept {
+		if string(must(os.ReadFile(path))) != "new" {
+			t.Errorf("%s was rewound", path)
+		}
+	}
+
+	dst := must(os.MkdirTemp(b.dir, "copy"))
+	check(unix.Setxattr(dst, mark, []byte("own"), 0))
+	if check(Copy(ctx, b.src, dst, CopyOptions{Exclude: source.Exclude})); markOf(dst) != "own" || observe(dst)["sub/mount"] != "" {
+		t.Errorf("copied: %v", observe(dst))
+	}
+}
+
+func TestRestoreOnePath(t *testing.T) {
+	b := newBed(t)
+	b.write("a/b/file", []byte("old"))
+	b.write("other", []byte("old"))
+	want, id := observe(b.src), b.snapshot()
+	check(os.RemoveAll(b.src + "/a"))
+	b.write("other", []byte("new"))
+	b.write("newer", nil)
+	if c := must(b.rewind(id, RestoreOptions{Path: "a/b/file"})); summary(c) != "added a, added a/b, added a/b/file" {
+		t.Errorf("%+v", c)
+	}
+	if got := observe(b.src); got["a/b/file"] != want["a/b/file"] || got["a"] != want["a"] || got["other"] == want["other"] || got["newer"] == "" {
+		t.Errorf("got %v", got)
+	}
+	if _, err := b.rewind(id, RestoreOptions{Path: "newer"}); !errors.Is(err, repo.ErrNotFound) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSingleFileStaysTheSameFile(t *testing.T) {
+	b := newBed(t)
+	b.src = b.write("app.db", noise(1, 400<<10))
+	want, id, inode := observe(b.src), b.snapshot(), stat(b.src).Ino
+	check(errors.Join(os.WriteFile(b.src, noise(2, 900<<10), 0), os.Chmod(b.src, 0o600)))
+	must(b.rewind(id, RestoreOptions{}))
+	if wantState(t, want, b.src); stat(b.src).Ino != inode {
+		t.Error("the file was replaced, which a bind mount would not see")
+	}
+	wantState(t, want, b.extract(id)+"/v")
+	check(Copy(ctx, b.src, b.dir, CopyOptions{}))
+	wantState(t, want, b.dir+"/app.db")
+}
+
+func TestHolesStayHolesAndZerosStayAllocated(t *testing.T) {
+	b := newBed(t)
+	b.write("wal", make([]byte, 2<<20))
+	sparse := b.write("sparse", nil)
+	patch(sparse, 100_000, []byte("x"))
+	patch(sparse, 30<<20, []byte("y"))
+	check(os.Truncate(sparse, 40<<20+1))
+	want, id := observe(b.src), b.snapshot()
+	check(Copy(ctx, b.src, b.dir+"/copy", CopyOptions{}))
+	patch(sparse, 5<<20, noise(1, 2<<20))
+	must(b.rewind(id, RestoreOptions{}))
+	for _, dir := range []string{b.src, b.extract(id), b.dir + "/copy"} {
+		wantState(t, want, dir)
+		if holes, zeros := stat(dir+"/sparse").Blocks*512, stat(dir+"/wal").Blocks*512; holes > 256<<10 || zeros < 2<<20 {
+			t.Errorf("%s: %d and %d bytes allocated", dir, holes, zeros)
+		}
+	}
+}
+
+func TestNoLinkLeadsOutOfTheTarget(t *testing.T) {
+	b := newBed(t)
+	for _, name := range []string{"dir/file", "soft", "hard", "equal"} {
+		b.write(name, []byte("ours"))
+	}
+	want, id := observe(b.src), b.snapshot()
+	outside := b.dir + "/outside"
+	check(errors.Join(os.Mkdir(outside, 0o700), os.WriteFile(outside+"/file", []byte("keep"), 0o600), os.WriteFile(outside+"/equal", []byte("ours"), 0o600)))
+	check(errors.Join(os.RemoveAll(b.src), os.Mkdir(b.src, 0o755),
+		os.Symlink(outside, b.src+"/dir"), os.Symlink(outside, b.src+"/newer"), os.Symlink(outside+"/file", b.src+"/soft"),
+		os.Link(outside+"/file", b.src+"/hard"), os.Link(outside+"/equal", b.src+"/equal")))
+	before := observe(outside)
+	for _, path := range []string{"dir/file", "../outside/file"} {
+		if _, err := b.rewind(id, RestoreOptions{Path: path}); err == nil {
+			t.Errorf("%s was restored", path)
+		}
+	}
+	must(b.rewind(id, RestoreOptions{}))
+	wantState(t, want, b.src)
+	wantState(t, before, outside)
+}
+
+func TestForgedTreesAreRefused(t *testing.T) {
+	for _, nodes := range []string{
+		`{"name":"../escaped","type":"file","content":[]}`,
+		`{"name":"..","type":"file","content":[]}`,
+		`{"name":"a","type":"symlink","linktarget":".."},{"name":"a","type":"file","content":[]}`,
+		`{"name":"a","type":"file","size":5,"content":[]}`,
+	} {
+		b := newBed(t)
+		id := b.forge(func(w *repo.Writer) format.Node {
+			return format.Node{Type: format.Dir, Subtree: must(w.SaveBlob(ctx, format.TreeBlob, []byte(`{"nodes":[`+nodes+`]}`)))}
+		})
+		before := observe(b.dir)
+		_, err := b.rewind(id, RestoreOptions{Check: true})
+		if !errors.Is(err, repo.ErrDamaged) || !errors.Is(WriteTar(ctx, b.repo, id, "volumes/v", io.Discard, nil), repo.ErrDamaged) {
+			t.Errorf("%s: %v", nodes, err)
+		}
+		wantState(t, before, b.dir)
+	}
+}
+
+func TestDamageRefusesBeforeAnyChange(t *testing.T) {
+	b := newBed(t)
+	b.write("z/precious", noise(1, 1<<20))
+	id := b.snapshot()
+	for _, pack := range must(filepath.Glob(b.dir + "/repo/data/*/*")) {
+		if stat(pack).Size > 1<<20 {
+			patch(pack, 500_000, []byte("rot"))
+		}
+	}
+	b.write("z/precious", []byte("newer"))
+	b.write("also newer", nil)
+	before := observe(b.src)
+	for _, opts := range []RestoreOptions{{Check: true}, {}} {
+		_, err := b.rewind(id, opts)
+		if !errors.Is(err, repo.ErrDamaged) || !bytes.Contains([]byte(err.Error()), []byte("z/precious")) {
+			t.Errorf("got %v", err)
+		}
+		if opts.Check {
+			wantState(t, before, b.src)
+		}
+	}
+	r, _, err := ReadFile(ctx, b.repo, id, "volumes/v/z/precious")
+	if check(err); !errors.Is(func() error { _, err := io.ReadAll(r); return err }(), repo.ErrDamaged) {
+		t.Error("a damaged file was read")
+	}
+}
+
+func TestInterruptedRestoreResumes(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	check(os.Link(b.write("a/db", noise(1, 512<<10)), b.src+"/link"))
+	b.write("b/file", noise(2, 300<<10))
+	want, id := observe(b.src), b.snapshot()
+	for at, reached := 1, true; reached; at++ {
+		check(os.RemoveAll(b.src + "/a"))
+		b.write("b/file", noise(3, 700<<10))
+		b.write("c", nil)
+		be := &faulty.Backend{Backend: b.local(), Mode: faulty.Kill, At: at}
+		r, err := repo.Open(ctx, be, password, repo.Options{})
+		if err == nil {
+			_, err = Restore(ctx, r, id, b.source(), RestoreOptions{})
+			check(r.Close())
+		}
+		if reached = be.Reached(); reached == (err == nil) {
+			t.Fatalf("killed at %d: %v", at, err)
+		}
+		must(b.rewind(id, RestoreOptions{}))
+		wantState(t, want, b.src)
+	}
+}
+
+func TestCopyTrustsNoTimesAndSparesItsSource(t *testing.T) {
+	b := newBed(t)
+	b.write("dir/file", noise(1, 1<<20))
+	want, dst := observe(b.src), b.dir+"/copy"
+	check(Copy(ctx, b.src, dst, CopyOptions{}))
+	patch(dst+"/dir/file", 9, make([]byte, 4096))
+	setTime(dst+"/dir/file", stat(b.src+"/dir/file").Mtim)
+	check(Copy(ctx, b.src, dst, CopyOptions{}))
+	wantState(t, want, dst)
+	for _, dst := range []string{b.src, b.src + "/dir/inner", b.dir} {
+		if Copy(ctx, b.src, dst, CopyOptions{}) == nil {
+			t.Errorf("copied to %s", dst)
+		}
+	}
+	wantState(t, want, b.src)
+
+	stop, halt := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		for i := 0; stop.Err() == nil; i++ {
+			patch(b.src+"/dir/file", 0, []byte{byte(i)})
+		}
+		close(stopped)
+	}()
+	var err error
+	for tries := 0; tries < 1000 && err == nil; tries++ {
+		err = Copy(ctx, b.src, dst, CopyOptions{})
+	}
+	halt()
+	if <-stopped; !errors.Is(err, ErrChanged) {
+		t.Errorf("under a writer: %v", err)
+	}
+}
+
+// testdata/repo was written by the first release. Later ones must read it as it is.
+func TestStoredRepositoryStillOpens(t *testing.T) {
+	r := must(repo.Open(ctx, backend.NewLocal("testdata/repo"), password, repo.Options{}))
+	defer r.Close()
+	list, _, err := r.Snapshots(ctx)
+	if report := must(r.Verify(ctx, repo.VerifyOptions{ReadData: true})); err != nil || len(list) != 1 || !report.OK() {
+		t.Fatalf("%v, %v, %+v", list, err, report)
+	}
+	var stream bytes.Buffer
+	check(WriteTar(ctx, r, list[0].ID, "", &stream, nil))
+	var got []string
+	for tr := tar.NewReader(&stream); ; {
+		h, err := tr.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		data := must(io.ReadAll(tr))
+		got = append(got, fmt.Sprintf("%q %c %o %d %d %q %q %d %q", h.Name, h.Typeflag, h.Mode, h.Uid, h.ModTime.Unix(),
+			h.Linkname, h.PAXRecords["SCHILY.xattr.user.note"], len(data), bytes.Trim(data, "\x00")))
+	}
+	want := []string{
+		`"./" 5 700 0 0 "" "" 0 ""`,
+		`"./manifest" 0 600 0 0 "" "" 2 "{}"`,
+		`"./volumes/" 5 700 0 0 "" "" 0 ""`,
+		`"./volumes/v/" 5 750 0 1700000000 "" "" 0 ""`,
+		`"./volumes/v/file" 0 4755 999 1700000000 "" "kept" 5 "hello"`,
+		`"./volumes/v/link" 1 4755 999 1700000000 "./volumes/v/file" "kept" 0 ""`,
+		`"./volumes/v/sparse" 0 644 0 1700000000 "" "" 1048579 "end"`,
+		`"./volumes/v/\xff" 2 777 0 1700000000 "\xfe" "" 0 ""`,
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+}
