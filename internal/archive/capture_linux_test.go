@@ -125,7 +125,7 @@ func TestOnlyWhatChangedIsReadAndStored(t *testing.T) {
 	c := b.begin()
 	e, p := must(c.Estimate(ctx)), must(c.Live(ctx))
 	timed := len(p.Untimed) == 0
-	if p.NewBytes != 64<<10 || p.StoredBytes > 70<<10 || timed && (p.ReadFiles != 1 || e.ChangedBytes != 3<<20) {
+	if p.NewBytes != 128<<10 || p.StoredBytes > 135<<10 || timed && (p.ReadFiles != 1 || e.ChangedBytes != 3<<20) {
 		t.Errorf("one page: %+v, estimated %+v", p, e)
 	}
 	b.write("dump", slices.Insert(dump, 1000, 'x'))

@@ -52,13 +52,13 @@ func TestRewindRewritesOnlyWhatDiffers(t *testing.T) {
 	live := must(DiffLive(ctx, b.repo, id, b.source(), RestoreOptions{}))
 	stored := must(Diff(ctx, b.repo, id, b.snapshot(), "volumes/v", 0))
 	for _, c := range []Changes{live, stored} {
-		if summary(c) != happened || c.Modified != (Count{1, 64 << 10}) || c.Added != (Count{2, 3}) || c.Removed != (Count{2, 5}) {
+		if summary(c) != happened || c.Modified != (Count{1, 128 << 10}) || c.Added != (Count{2, 3}) || c.Removed != (Count{2, 5}) {
 			t.Errorf("%+v", c)
 		}
 	}
 	dbBefore, sameBefore := stat(db), stat(same)
 	c := must(b.rewind(id, RestoreOptions{Check: true, Limit: 2}))
-	if summary(c) != "modified db, added gone" || c.Unlisted != 4 || c.Modified.Bytes != 64<<10 {
+	if summary(c) != "modified db, added gone" || c.Unlisted != 4 || c.Modified.Bytes != 128<<10 {
 		t.Errorf("%+v", c)
 	}
 	if stat(db).Ino != dbBefore.Ino || stat(same).Ctim != sameBefore.Ctim {

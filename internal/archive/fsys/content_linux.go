@@ -38,6 +38,21 @@ func (f *File) WriteAt(p []byte, offset int64) error {
 	return nil
 }
 
+// WriteBehind is WriteAt for bulk data. It starts the write to disk, so that a later sync has less
+// to wait for, and where the kernel can, frees the pages afterwards, to spare others' cache.
+func (f *File) WriteBehind(p []byte, offset int64) error {
+	const dontCache = 0x80 // RWF_DONTCACHE, from Linux 6.14
+	n, err := unix.Pwritev2(f.fd, [][]byte{p}, offset, dontCache)
+	if err != nil {
+		n = 0 // any real failure comes again
+	}
+	if n == len(p) {
+		return nil
+	}
+	defer f.StartWriteback(offset, int64(len(p)))
+	return f.WriteAt(p[n:], offset+int64(n))
+}
+
 // Truncate sets the file's length.
 func (f *File) Truncate(size int64) error {
 	return f.fail("truncate", "", retry(func() error { return unix.Ftruncate(f.fd, size) }))

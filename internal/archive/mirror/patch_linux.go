@@ -101,14 +101,23 @@ func (p *Patch) Write(data []byte, offset int64) error {
 		}
 		if zero && (offset >= p.had || p.file.Punch(offset, int64(n))) {
 			p.holes.Store(true)
-		} else if err := p.file.WriteAt(data[:n], offset); err != nil {
+		} else if err := p.write(data[:n], offset); err != nil {
 			return err
-		} else if n >= eagerWrite {
-			p.file.StartWriteback(offset, int64(n))
 		}
 		data, offset = data[n:], offset+int64(n)
 	}
 	return nil
+}
+
+func (p *Patch) write(data []byte, offset int64) error {
+	if len(data) >= eagerWrite && offset >= p.had {
+		return p.file.WriteBehind(data, offset)
+	}
+	err := p.file.WriteAt(data, offset)
+	if len(data) >= eagerWrite {
+		p.file.StartWriteback(offset, int64(len(data)))
+	}
+	return err
 }
 
 // nextRun returns the length of the leading pages of data that are all zero, or all not.

@@ -2,7 +2,6 @@ package format
 
 import (
 	"errors"
-	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -13,26 +12,33 @@ const MaxBlob = 1 << 30
 
 const compressedFile = 2 // first byte of a compressed index, snapshot or lock
 
+// A pool, unlike zstd's own queue of coders, keeps each one's tables in one core's cache.
 // The constructors fail only on invalid options. Frames need no checksum: they are authenticated.
 var (
-	encoder = sync.OnceValue(func() *zstd.Encoder {
+	encoders = sync.Pool{New: func() any {
 		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(1<<20), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderConcurrency(codecs()))
+			zstd.WithWindowSize(1<<20), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderConcurrency(1))
 		return e
-	})
-	decoder = sync.OnceValue(func() *zstd.Decoder {
-		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(MaxBlob), zstd.WithDecoderConcurrency(codecs()))
+	}}
+	decoders = sync.Pool{New: func() any {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(MaxBlob), zstd.WithDecoderConcurrency(1))
 		return d
-	})
+	}}
 )
 
-func codecs() int { return min(2*runtime.GOMAXPROCS(0), 8) }
-
 // Compress appends a zstd frame of plain to dst.
-func Compress(dst, plain []byte) []byte { return encoder().EncodeAll(plain, dst) }
+func Compress(dst, plain []byte) []byte {
+	e := encoders.Get().(*zstd.Encoder)
+	defer encoders.Put(e)
+	return e.EncodeAll(plain, dst)
+}
 
 // Decompress appends the content of a zstd frame to dst.
-func Decompress(dst, frame []byte) ([]byte, error) { return decoder().DecodeAll(frame, dst) }
+func Decompress(dst, frame []byte) ([]byte, error) {
+	d := decoders.Get().(*zstd.Decoder)
+	defer decoders.Put(d)
+	return d.DecodeAll(frame, dst)
+}
 
 // LooksRandom reports whether samples from all over data are too evenly spread to compress.
 func LooksRandom(data []byte) bool {
