@@ -50,7 +50,8 @@ func (d differ) compare(ctx context.Context, path string, a, b *format.Node, dep
 		same, fresh, err := d.content(ctx, a, b)
 		if err != nil {
 			return err
-		} else if !same {
+		}
+		if !same {
 			change.Kind, change.Bytes = Modified, fresh
 		} else if !a.SameMetadata(b) {
 			change.Kind = Metadata

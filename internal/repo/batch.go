@@ -116,7 +116,7 @@ func (b *batch) dispatch(ctx context.Context, p *openPack) {
 	b.queue <- struct{}{}
 	b.storing.Go(func() {
 		// The pack may hold other callers' blobs, so one caller's cancellation must not lose it.
-		b.fail(b.store(context.WithoutCancel(ctx), p))
+		_ = b.fail(b.store(context.WithoutCancel(ctx), p)) // the next claim or flush returns it
 		if cap(p.buf) == packSize+packSlack {
 			select {
 			case b.spare <- p.buf[:0]:

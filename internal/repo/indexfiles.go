@@ -103,8 +103,7 @@ func (r *Repo) saveIndex(ctx context.Context, x *index, packs []*packInfo) (file
 	return files, nil
 }
 
-// adopt reads the headers of the packs that no index lists, or lists wrongly, so that a lost
-// index file loses no data.
+// adopt reads the headers of the packs that no index lists, so that a lost index file loses no data.
 func (r *Repo) adopt(ctx context.Context, x *index) error {
 	x.adoptMu.Lock()
 	defer x.adoptMu.Unlock()

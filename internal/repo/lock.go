@@ -38,6 +38,7 @@ type lock struct {
 	id        ID // zero while unwritten
 	written   time.Time
 	exclusive bool
+	weak      bool // it should be exclusive, and its file does not say so
 	released  bool
 }
 
@@ -55,7 +56,7 @@ func newLock(ctx context.Context, r *Repo) (*lock, error) {
 func (l *lock) take(ctx context.Context, exclusive bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.exclusive = exclusive
+	l.exclusive, l.weak = exclusive, exclusive
 	if err := l.write(ctx); err != nil && !errors.Is(err, ErrNoSpace) {
 		return err
 	}
@@ -69,7 +70,7 @@ func (l *lock) write(ctx context.Context) error {
 		return err
 	}
 	old := l.id
-	l.id, l.written = id, now
+	l.id, l.written, l.weak = id, now, false
 	if old.IsZero() {
 		return nil
 	}
@@ -140,7 +141,7 @@ func (l *lock) held(ctx context.Context) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.id.IsZero() {
+	if !l.id.IsZero() && !l.weak {
 		return l.intact(ctx)
 	}
 	err := l.write(ctx)
@@ -161,7 +162,7 @@ func (l *lock) alone(ctx context.Context, f func() error) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.exclusive = false
+	l.exclusive, l.weak = false, false
 	_ = l.write(context.WithoutCancel(ctx)) // the exclusive lock serves as well
 	return err
 }

@@ -16,7 +16,8 @@ func (f *File) ReadAt(p []byte, offset int64) ([]byte, error) {
 			continue
 		} else if err != nil {
 			return nil, f.fail("read", "", err)
-		} else if n == 0 {
+		}
+		if n == 0 {
 			break
 		}
 		done += n

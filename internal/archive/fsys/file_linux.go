@@ -44,8 +44,8 @@ func Root(path string) (*File, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		path = real
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
 	}
 	dir, name := filepath.Split(path)
 	if name == "" {

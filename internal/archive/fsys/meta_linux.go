@@ -19,6 +19,8 @@ const (
 	markPrefix = "user.holdfast."
 	// selinuxLabel belongs to the host: an old label would lock a new container out.
 	selinuxLabel = "security.selinux"
+	// xfsACL begins XFS's second names for the ACLs, which are stored under their POSIX ones.
+	xfsACL = "trusted.SGI_ACL_"
 
 	permBits = 0o7777
 	// denseFrom is the size below which a file has no room for a hole.
@@ -68,7 +70,7 @@ func (f *File) Describe() (format.Node, error) {
 
 // foreign reports whether an attribute is one that is neither stored nor changed.
 func (f *File) foreign(name string) bool {
-	return name == selinuxLabel || f.depth == 1 && strings.HasPrefix(name, markPrefix)
+	return name == selinuxLabel || strings.HasPrefix(name, xfsACL) || f.depth == 1 && strings.HasPrefix(name, markPrefix)
 }
 
 // sized makes a call that says, given no buffer, how large a one it needs.
