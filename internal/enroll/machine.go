@@ -48,6 +48,19 @@ type Request struct {
 	Uses    []Use
 }
 
+// vacant refuses to write over an intent, or to create a volume that is enrolled.
+func (r Request) vacant() error {
+	if !r.Previous.Unsettled() && (r.AsFound || !r.Previous.Live()) {
+		return nil
+	}
+	source := r.Volume.Source
+	return fault.Refuse(fault.Refusal{
+		Code: fault.Incomplete, Subject: source.Name, Cause: fmt.Sprintf("%s belongs to another attempt", source),
+		Expected: "no record of it", Found: "a record that is " + string(r.Previous.State),
+		WaysOut: []fault.WayOut{fault.Run("To settle that attempt", "up")},
+	})
+}
+
 // NewNonce returns 128 random bits in hex.
 func NewNonce() string {
 	var nonce [16]byte
@@ -64,6 +77,11 @@ func (m Machine) Enroll(ctx context.Context, requests []Request) error {
 	site, err := m.Transport.Site(ctx)
 	if err != nil {
 		return err
+	}
+	for _, r := range requests {
+		if err := r.vacant(); err != nil {
+			return err
+		}
 	}
 	attempts := make([]attempt, len(requests))
 	for i, r := range requests {
@@ -99,13 +117,6 @@ func (m Machine) save(ctx context.Context, a *attempt, state State) error {
 // that exists, so only our nonce in the reply shows that the volume is new.
 func (m Machine) create(ctx context.Context, a *attempt) error {
 	source := a.next.Volume.Source
-	if a.stored != nil && a.stored.State != Retired {
-		return fault.Refuse(fault.Refusal{
-			Code: fault.Incomplete, Subject: source.Name, Cause: fmt.Sprintf("%s belongs to another attempt", source),
-			Expected: "no record of it", Found: "a record that is " + string(a.stored.State),
-			WaysOut: []fault.WayOut{fault.Run("To settle that attempt", "up")},
-		})
-	}
 	a.next.Label = a.next.Nonce
 	if err := m.save(ctx, a, Pending); err != nil {
 		return err
@@ -170,7 +181,7 @@ func (m Machine) capture(ctx context.Context, attempts []attempt, sources []plan
 			return changed(a.next, s)
 		}
 		a.next.Label, a.next.Identity, a.next.Content = s.Label, s.Root.Identity(a.next.Nonce), s.Content
-		a.next.Volatile = s.Root.Volatile || a.next.Volume.Volatile
+		a.next.Volatile, a.next.Seen = s.Root.Volatile || a.next.Volume.Volatile, s.Changed
 		if !a.asFound {
 			if err := m.save(ctx, a, Captured); err != nil {
 				return err
