@@ -233,8 +233,11 @@ func (r *run) tidy(s *spot, dir *fsys.File, nodes []format.Node) error {
 // remove deletes and reports an unwanted entry. No origin has sockets, so one in a directory that
 // stays is not taken for newer: it may be a running program's.
 func (r *run) remove(dir *fsys.File, name, path string, skip *fsys.PathSet, spareSocket bool) (gone bool, err error) {
+	if err := r.Crew.Err(); err != nil {
+		return false, err
+	}
 	var st fsys.Stat
-	if err := errors.Join(r.Crew.Err(), dir.Lstat(name, &st)); errors.Is(err, fs.ErrNotExist) {
+	if err := dir.Lstat(name, &st); errors.Is(err, fs.ErrNotExist) {
 		return true, nil
 	} else if err != nil {
 		return false, err
