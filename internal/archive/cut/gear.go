@@ -47,7 +47,7 @@ func boundary(data []byte) int {
 func blockSize(fileSize int64) int {
 	switch {
 	case fileSize <= 8<<30:
-		return 128 << 10 // half this compresses a database 7% worse
+		return 128 << 10 // smaller blocks compress markedly worse
 	case fileSize <= 32<<30:
 		return 256 << 10
 	}

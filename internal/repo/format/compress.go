@@ -15,21 +15,31 @@ const compressedFile = 2 // first byte of a compressed index, snapshot or lock
 // A pool, unlike zstd's own queue of coders, keeps each one's tables in one core's cache.
 // The constructors fail only on invalid options. Frames need no checksum: they are authenticated.
 var (
-	encoders = sync.Pool{New: func() any {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(1<<20), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderConcurrency(1))
-		return e
-	}}
+	fastEncoders, strongEncoders = encoders(zstd.SpeedFastest), encoders(zstd.SpeedDefault)
+
 	decoders = sync.Pool{New: func() any {
 		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(MaxBlob), zstd.WithDecoderConcurrency(1))
 		return d
 	}}
 )
 
+func encoders(level zstd.EncoderLevel) *sync.Pool {
+	return &sync.Pool{New: func() any {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderCRC(false),
+			zstd.WithWindowSize(1<<20), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderConcurrency(1))
+		return e
+	}}
+}
+
 // Compress appends a zstd frame of plain to dst.
 func Compress(dst, plain []byte) []byte {
-	e := encoders.Get().(*zstd.Encoder)
-	defer encoders.Put(e)
+	// The stronger level pays on pieces of large files. Small files, trees and indexes gain little.
+	pool := fastEncoders
+	if len(plain) >= 64<<10 && plain[0] != '{' {
+		pool = strongEncoders
+	}
+	e := pool.Get().(*zstd.Encoder)
+	defer pool.Put(e)
 	return e.EncodeAll(plain, dst)
 }
 
