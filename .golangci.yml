@@ -24,6 +24,7 @@ linters:
         docker-sdk:
           list-mode: lax
           files: [$all, "!**/internal/engine/**"]
+          allow: [github.com/docker/go-units]
           deny:
             - pkg: github.com/docker/
               desc: only internal/engine imports the Docker and Compose SDKs

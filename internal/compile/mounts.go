@@ -90,7 +90,7 @@ func (l *mountList) addDeclared(m types.ServiceVolumeConfig) {
 	}
 }
 
-// addFiles adds the secrets and configs that Compose mounts from files.
+// addFiles adds the secrets and configs that Compose mounts or writes.
 func (l *mountList) addFiles() {
 	add := func(dir string, ref types.FileReferenceConfig, file string) {
 		target := ref.Target
@@ -100,7 +100,11 @@ func (l *mountList) addFiles() {
 		if !path.IsAbs(target) {
 			target = path.Join(dir, target)
 		}
-		if target = path.Clean(target); file != "" && !l.claimed[target] {
+		switch target = path.Clean(target); {
+		case l.claimed[target]:
+		case file == "":
+			l.paths[target] = plan.Ephemeral // written into the container at each start
+		default:
 			l.add(l.bind(file, true), plan.Mount{Target: target, ReadOnly: true})
 		}
 	}

@@ -9,6 +9,7 @@ package enroll
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/guard"
@@ -49,12 +50,13 @@ type WorkKind string
 // The kinds of work.
 const (
 	Filling    WorkKind = "being filled"
+	Emptying   WorkKind = "being emptied"
 	Relocating WorkKind = "being rearranged"
 	Restoring  WorkKind = "being restored"
 )
 
 // Validate rejects an unknown kind.
-func (k WorkKind) Validate() error { return store.OneOf(k, Filling, Relocating, Restoring) }
+func (k WorkKind) Validate() error { return store.OneOf(k, Filling, Emptying, Relocating, Restoring) }
 
 // Work is the durable intent to change a volume's contents.
 type Work struct {
@@ -66,6 +68,8 @@ type Work struct {
 	Point string
 	// Spare lists paths that a restore leaves alone.
 	Spare []string
+	// Begun is set once the contents may have changed, so that it cannot be called off.
+	Begun bool
 }
 
 // Record is an enrollment.
@@ -80,12 +84,16 @@ type Record struct {
 	Label    string
 	Identity mark.Identity
 	Volatile bool
+	// Apart is as in facts.Survey.
+	Apart bool
 	// Content is what it held when last seen.
 	Content facts.Content
 	// Rested is set if that was after the last service had stopped.
 	Rested bool
-	Uses   []Use
-	Work   []Work
+	// Seen is the last change to an empty volume that has been accounted for.
+	Seen time.Time
+	Uses []Use
+	Work []Work
 }
 
 // Validate checks that the record has what its state promises.

@@ -16,10 +16,12 @@ const (
 	LabelNonce = "holdfast.nonce"
 	// LabelToken is on a guarded container.
 	LabelToken = "holdfast.token"
+	// LabelSettings holds the digest of a service's settings, as in its plan.
+	LabelSettings = "holdfast.settings"
 	// LabelRole marks Holdfast's own containers, volumes and images.
 	LabelRole = "holdfast.role"
-	// LabelOwner holds an owner's id.
-	LabelOwner = "holdfast.owner"
+	// LabelOwner holds the project that a keeper serves.
+	LabelOwner = "holdfast.project"
 )
 
 // Image is what a plan needs to know of an image.
@@ -62,21 +64,24 @@ type Container struct {
 	Folder  string
 	Config  string
 	// OneOff is set for `compose run` and for hooks.
-	OneOff  bool
-	Image   string
-	ImageID string
-	Token   string
-	Role    string
-	Owner   string
+	OneOff   bool
+	Image    string
+	ImageID  string
+	Token    string
+	Settings string
+	Role     string
+	Owner    string
 	// Running includes paused and restarting.
 	Running    bool
 	Restarting bool
+	Paused     bool
 	// Fresh is set if it was never started.
 	Fresh bool
 	// Ailing is set while its health check has not passed.
 	Ailing   bool
 	Mounts   []plan.Mount
 	Networks []string
+	Created  time.Time
 }
 
 // Uses reports whether the container has the source mounted.
@@ -115,6 +120,7 @@ const (
 
 // State is a closer look at one container.
 type State struct {
+	Gone       bool
 	Hostname   string
 	Running    bool
 	Restarting bool
@@ -160,8 +166,11 @@ type Survey struct {
 	Content Content
 	// Changed is when a place without files last lost or gained an entry.
 	Changed time.Time
-	// Named is set if a name in it holds the text that was asked for.
-	Named bool
+	// Named is set if a name in it holds the text that was Sought.
+	Sought string
+	Named  bool
+	// Apart is set if a volume's folder is a link to, or a mount of, other storage.
+	Apart bool
 	// Large is set if it was measured and is over the budget for restore points.
 	Large bool
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"al.essio.dev/pkg/shellescape"
 )
 
 // Code names a kind of refusal. Codes are stable; scripts may branch on them.
@@ -41,7 +43,9 @@ type WayOut struct {
 	When string `json:"when"`
 	// Args is a Holdfast command line, without the program and the project's flags.
 	Args []string `json:"-"`
-	// Command is a whole shell command. The ui fills it in from Args.
+	// Again is flags to add to the command line that was refused.
+	Again []string `json:"-"`
+	// Command is a whole shell command. The ui fills it in from the two above.
 	Command string `json:"command,omitempty"`
 	// Edit is YAML to add to the Compose file, before any command is run.
 	Edit string `json:"edit,omitempty"`
@@ -114,3 +118,6 @@ type kinded struct{ kind, err error }
 
 func (k *kinded) Error() string   { return k.err.Error() }
 func (k *kinded) Unwrap() []error { return []error{k.kind, k.err} }
+
+// Shell writes a command so that a POSIX shell reads back the same words.
+func Shell(words ...string) string { return shellescape.QuoteCommand(words) }

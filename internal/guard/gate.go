@@ -23,6 +23,8 @@ func Entrypoint(token string) []string { return []string{Dir + "/" + Program, to
 
 // Gate says which containers may start, and on what. It holds no secret.
 type Gate struct {
+	// Agent is the version of the guard beside it.
+	Agent string
 	// Containers maps each admitted token to its mounts.
 	Containers map[string][]Mount
 	// Volumes is keyed by source name.

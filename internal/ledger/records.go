@@ -88,24 +88,20 @@ const (
 	Preparing Step = 1 // enrolling, publishing, copying while the app runs
 	Stopping  Step = 2 // the handles are the containers being stopped
 	Replacing Step = 3 // the next plan is being put in place
-	Rewinding Step = 4 // data is being restored; then the handles start again
-	Removing  Step = 5 // the handles are being removed, and volumes retired
+	Removing  Step = 4 // the handles are being removed, and volumes retired
 )
 
 // Checkpoint is a command's progress.
 type Checkpoint struct {
 	Step       Step
 	Containers []string
-	// Digests are named by the constants below.
-	Digests map[string]store.Digest
+	// Plan is the digest of the plan being put in place.
+	Plan string
+	// Before is the restore point just taken, and Target the one being restored.
+	Before, Target string
+	// Delete and Release list the ids of sources to retire when all else is done.
+	Delete, Release []string
 }
-
-// The names of a checkpoint's digests.
-const (
-	DigestPlan   = "plan"   // the plan being put in place
-	DigestBefore = "before" // the restore point just taken
-	DigestTarget = "target" // the restore point being rolled back to
-)
 
 // Book is everything in the ledger about one owner.
 type Book struct {
@@ -174,4 +170,7 @@ func (v View) Book(project string) *Book {
 }
 
 // PlanDigest returns the digest that a checkpoint holds for a plan.
-func PlanDigest(p *plan.Plan) (store.Digest, error) { return planCodec.Digest(*p) }
+func PlanDigest(p *plan.Plan) (string, error) {
+	digest, err := planCodec.Digest(*p)
+	return digest.String(), err
+}

@@ -137,18 +137,6 @@ func readBook(dir *store.Dir, withPlans bool) (*Book, error) {
 	return book, err
 }
 
-func readCheckpoint(dir *store.Dir) (*Checkpoint, error) {
-	progress, _, err := store.NewCheckpoint(dir, checkpointName).Load()
-	if found, err := optional(progress, err); found == nil {
-		return nil, err
-	}
-	c := &Checkpoint{Step: Step(progress.Step), Digests: progress.Digests}
-	for _, h := range progress.Handles {
-		c.Containers = append(c.Containers, string(h))
-	}
-	return c, store.OneOf(c.Step, Preparing, Stopping, Replacing, Rewinding, Removing)
-}
-
 func publication(dir *store.Dir, generation uint64) *store.Publication[plan.Plan] {
 	return store.NewPublication(dir, fmt.Sprintf("%s%d", planPrefix, generation), planCodec)
 }

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast/holdfast/internal/durable"
 	"github.com/holdfast/holdfast/internal/enroll"
@@ -18,7 +21,6 @@ import (
 const (
 	ownerName      = "owner"
 	checkpointName = "checkpoint"
-	workLock       = "work"
 	recordPrefix   = "volume-"
 	planPrefix     = "plan-"
 	journalPrefix  = "journal-"
@@ -38,11 +40,11 @@ func (v Vault) Begin(ctx context.Context, project string) (Lease, error) {
 		if lease.Fence, err = dir.Fences().Next(ctx); err != nil {
 			return err
 		}
-		work, err := dir.Lock(ctx, workLock)
+		earlier, err := v.flock(project, unix.LOCK_EX)
 		if err != nil {
 			return err
 		}
-		return errors.Join(dir.Settle(ctx), work.Unlock())
+		return errors.Join(dir.Settle(ctx), earlier.Close())
 	})
 	return lease, err
 }
@@ -56,19 +58,28 @@ func (v Vault) Check(lease Lease) error {
 	return v.in(lease, func(dir *store.Dir) error { return dir.Fences().Check(lease.Fence) })
 }
 
-// Work runs a change to volumes or restore points, which know no fence. A later
-// lease does not begin until it has ended, and it does not begin after one.
-func (v Vault) Work(ctx context.Context, lease Lease, fn func() error) error {
-	return v.in(lease, func(dir *store.Dir) error {
-		work, err := dir.Lock(ctx, workLock)
-		if err != nil {
-			return err
-		}
-		if err = dir.Fences().Check(lease.Fence); err == nil {
-			err = fn()
-		}
-		return errors.Join(err, work.Unlock())
-	})
+// Join admits an agent to change volumes or restore points, which know no
+// fence. No later lease begins until the result is closed, or the agent ends.
+func (v Vault) Join(lease Lease) (io.Closer, error) {
+	share, err := v.flock(lease.Project, unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.Check(lease); err != nil {
+		return nil, errors.Join(err, share.Close())
+	}
+	return share, nil
+}
+
+func (v Vault) flock(project string, how int) (*os.File, error) {
+	folder, err := os.Open(v.Folder(project))
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(folder.Fd()), how); err != nil {
+		return nil, errors.Join(err, folder.Close())
+	}
+	return folder, nil
 }
 
 // SwapOwner replaces the owner's record. Nil is absent.
@@ -87,21 +98,6 @@ func (v Vault) SwapRecord(ctx context.Context, lease Lease, old, next *enroll.Re
 	return v.in(lease, func(dir *store.Dir) error {
 		name := recordPrefix + either.Volume.Source.ID()
 		return store.NewRecord(dir, name, recordCodec).Fenced(lease.Fence).CompareAndSwap(ctx, old, next)
-	})
-}
-
-// SaveCheckpoint replaces the checkpoint, or clears it if c is nil.
-func (v Vault) SaveCheckpoint(ctx context.Context, lease Lease, c *Checkpoint) error {
-	return v.in(lease, func(dir *store.Dir) error {
-		checkpoint := store.NewCheckpoint(dir, checkpointName)
-		if c == nil {
-			return checkpoint.Clear(ctx, lease.Fence)
-		}
-		progress := store.Progress{Step: uint32(c.Step), Digests: c.Digests}
-		for _, id := range c.Containers {
-			progress.Handles = append(progress.Handles, store.Handle(id))
-		}
-		return checkpoint.Save(ctx, lease.Fence, progress)
 	})
 }
 

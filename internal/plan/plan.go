@@ -256,6 +256,54 @@ func (p *Plan) Deployment() string {
 	return Digest(parts...)
 }
 
+// Only returns the plan with no other services than these, and no volumes but
+// theirs. Dependencies on the others are dropped.
+func (p *Plan) Only(services []string) *Plan {
+	only := *p
+	only.Services, only.Volumes = nil, nil
+	for _, s := range p.Services {
+		if slices.Contains(services, s.Name) {
+			s.Idle = false
+			s.DependsOn = slices.DeleteFunc(slices.Clone(s.DependsOn), func(d Dependency) bool { return !slices.Contains(services, d.Service) })
+			only.add(s, p)
+		}
+	}
+	return &only
+}
+
+func (p *Plan) add(s Service, from *Plan) {
+	p.Services = append(p.Services, s)
+	for _, m := range s.Mounts {
+		if p.Volume(m.Source) == nil {
+			p.Volumes = append(p.Volumes, *from.Volume(m.Source))
+		}
+	}
+}
+
+// Names returns the names of services.
+func Names(services []Service) []string {
+	names := make([]string, len(services))
+	for i, s := range services {
+		names[i] = s.Name
+	}
+	return names
+}
+
+// Same reports whether the two plans differ at most in which services are idle.
+func (p *Plan) Same(other *Plan) bool {
+	if other == nil || p.Root != other.Root || p.Owner != other.Owner || len(p.Services) != len(other.Services) {
+		return false
+	}
+	for _, s := range p.Services {
+		o := other.Service(s.Name)
+		if o == nil || s.Config != o.Config || s.ImageID != o.ImageID || s.Scale != o.Scale ||
+			!slices.Equal(s.Mounts, o.Mounts) || !slices.Equal(s.Hostnames, o.Hostnames) || !slices.Equal(s.Ephemeral, o.Ephemeral) {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(p.Volumes, func(v Volume) bool { return !slices.Contains(other.Volumes, v) })
+}
+
 // With returns the plan with the named services of an earlier one added as
 // idle, so that a deploy of some services still describes the whole project.
 func (p *Plan) With(earlier *Plan, services []string) *Plan {
@@ -263,13 +311,8 @@ func (p *Plan) With(earlier *Plan, services []string) *Plan {
 	whole.Services, whole.Volumes = slices.Clone(p.Services), slices.Clone(p.Volumes)
 	for _, name := range services {
 		kept := *earlier.Service(name)
-		kept.Idle, kept.DependsOn = true, nil
-		whole.Services = append(whole.Services, kept)
-		for _, m := range kept.Mounts {
-			if whole.Volume(m.Source) == nil {
-				whole.Volumes = append(whole.Volumes, *earlier.Volume(m.Source))
-			}
-		}
+		kept.Idle = true
+		whole.add(kept, earlier)
 	}
 	return &whole
 }

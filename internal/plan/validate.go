@@ -15,7 +15,7 @@ import (
 // The limits of a plan.
 const (
 	MaxContainers = 1000
-	MaxVolumes    = 2000
+	MaxVolumes    = 1000
 	MaxMounts     = 10000
 	maxPath       = 4096
 )
@@ -188,6 +188,9 @@ func (p Plan) checkDependencies(services map[string]Service) error {
 			return fmt.Errorf("service %s depends on itself", s.Name)
 		case done:
 			return nil
+		}
+		if s.Idle {
+			return nil // its dependencies were met by the plan that deployed it
 		}
 		state[s.Name] = visiting
 		for _, d := range s.DependsOn {

@@ -100,15 +100,19 @@ func (call Call[A, R]) Watched(ctx context.Context, c *Client, args A, progress 
 	if c.out.send(frame{ID: id, Call: string(call), Body: body}) != nil {
 		return none, ErrLost
 	}
+	var reply frame
 	select {
-	case reply := <-w.reply:
-		if reply.Failure != nil {
-			return none, reply.Failure.err()
-		}
-		return decode[R](reply.Body)
+	case reply = <-w.reply:
 	case <-c.lost:
-		return none, ErrLost
+		if len(w.reply) == 0 {
+			return none, ErrLost
+		}
+		reply = <-w.reply // it came just before the end
 	case <-ctx.Done():
 		return none, ctx.Err()
 	}
+	if reply.Failure != nil {
+		return none, reply.Failure.err()
+	}
+	return decode[R](reply.Body)
 }

@@ -30,7 +30,7 @@ var (
 // kinds are the errors that errors.Is still recognises on the other side.
 var kinds = []error{
 	store.ErrMissing, store.ErrCorrupt, store.ErrConflict, store.ErrStaleFence, store.ErrUnsafePath,
-	store.ErrUncertain, fault.ErrInput, ErrNoSpace,
+	store.ErrNewerFormat, store.ErrUncertain, fault.ErrUncertain, fault.ErrInput, ErrNoSpace,
 }
 
 // Progress is how far a long call has come, in bytes.

@@ -200,3 +200,26 @@ func TestProgressArrivesInOrderAtABoundedRate(t *testing.T) {
 		}
 	})
 }
+
+// A client may see the end of its input before it wakes to the reply.
+func TestReplyBeforeTheEndIsNotLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 50 {
+			replies, toClient := io.Pipe()
+			client := Dial(replies, lastWord{toClient})
+			if _, err := act.On(t.Context(), client, 0); errors.Is(err, ErrLost) {
+				t.Fatal("the reply was dropped")
+			}
+		}
+	})
+}
+
+// lastWord answers the first call and hangs up, all before the caller goes on.
+type lastWord struct{ toClient *io.PipeWriter }
+
+func (w lastWord) Write(p []byte) (int, error) {
+	_ = newSender(w.toClient).send(frame{ID: 1, Failure: &failure{Text: "no"}})
+	_ = w.toClient.Close()
+	synctest.Wait()
+	return len(p), nil
+}

@@ -1,0 +1,115 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/archive"
+	"github.com/holdfast/holdfast/internal/durable"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/repo"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+func (s *server) serveRestores() {
+	wire.Act(s.calls, agent.OpenFile, s.openFile)
+	agent.Get.Handle(s.calls, s.get)
+	agent.Compare.Handle(s.calls, compare)
+	agent.Preview.Handle(s.calls, func(ctx context.Context, r agent.Rewind) (archive.Changes, error) { return rewind(ctx, r, true) })
+	leased(s, agent.Restore, func(ctx context.Context, _ ledger.Lease, r agent.Rewind) (archive.Changes, error) {
+		return rewind(ctx, r, false)
+	})
+	change(s, agent.Extract, func(ctx context.Context, r agent.Rewind) error {
+		_, err := at(ctx, r.Project, r.Snapshot, func(from *repo.Repo, id repo.ID) (agent.None, error) {
+			return agent.None{}, extract(ctx, from, id, r.Path, agent.Path(r.Tree.Source))
+		})
+		return err
+	})
+}
+
+// at runs fn on one snapshot, for reading.
+func at[R any](ctx context.Context, project, snapshot string, fn func(*repo.Repo, repo.ID) (R, error)) (R, error) {
+	return with(ctx, project, false, func(r *repo.Repo) (result R, err error) {
+		id, err := repo.ParseID(snapshot)
+		if err != nil {
+			return result, err
+		}
+		return fn(r, id)
+	})
+}
+
+func rewind(ctx context.Context, r agent.Rewind, dryRun bool) (archive.Changes, error) {
+	return at(ctx, r.Project, r.Snapshot, func(from *repo.Repo, id repo.ID) (archive.Changes, error) {
+		target := source(r.Tree)
+		options := archive.RestoreOptions{Path: r.Path, DryRun: dryRun, Check: r.Check, WorkDir: workDir(r.Project), Progress: reporter(ctx)}
+		if r.Into != "" {
+			target.Path, options.WorkDir = filepath.Join(target.Path, r.Into), ""
+		}
+		return archive.Restore(ctx, from, id, target, options)
+	})
+}
+
+// extract writes a folder of a snapshot that holds plain files, if it has one.
+func extract(ctx context.Context, r *repo.Repo, id repo.ID, dir, root string) error {
+	entries, err := archive.List(ctx, r, id, dir)
+	if errors.Is(err, repo.ErrNotFound) {
+		return nil
+	} else if err = errors.Join(err, os.MkdirAll(filepath.Join(root, dir), 0o700)); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		name := path.Join(dir, entry.Name)
+		if entry.Dir {
+			err = errors.Join(err, extract(ctx, r, id, name, root))
+			continue
+		}
+		content, _, failure := archive.ReadFile(ctx, r, id, name)
+		var data []byte
+		if failure == nil {
+			data, failure = io.ReadAll(content)
+		}
+		if failure == nil {
+			failure = durable.WriteFile(filepath.Join(root, name), data, 0o600)
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+func compare(ctx context.Context, c agent.Comparison) (archive.Changes, error) {
+	return at(ctx, c.Project, c.From, func(r *repo.Repo, from repo.ID) (archive.Changes, error) {
+		if c.To == "" {
+			return archive.DiffLive(ctx, r, from, source(c.Tree), archive.RestoreOptions{WorkDir: workDir(c.Project), Limit: c.Limit, Progress: reporter(ctx)})
+		}
+		to, err := repo.ParseID(c.To)
+		if err != nil {
+			return archive.Changes{}, err
+		}
+		return archive.Diff(ctx, r, from, to, path.Join(archive.VolumesDir, c.Tree.Name), c.Limit)
+	})
+}
+
+func (s *server) openFile(ctx context.Context, file agent.Stored) error {
+	id, err := repo.ParseID(file.Snapshot)
+	if err != nil {
+		return err
+	}
+	if s.source != nil {
+		_ = s.source.Close() // it was only read
+	}
+	if s.source, err = openRepository(ctx, file.Project, false); err != nil {
+		return err
+	}
+	s.download, _, err = archive.ReadFile(ctx, s.source, id, file.Path)
+	return err
+}
+
+func (s *server) get(context.Context, agent.None) (agent.Chunk, error) {
+	data, err := io.ReadAll(io.LimitReader(s.download, 1<<20))
+	return agent.Chunk{Data: data}, err
+}

@@ -1,0 +1,189 @@
+// Package cli turns a command line into a call of package deploy, and its
+// receipt into output and an exit status.
+package cli
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast/holdfast/internal/deploy"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/ui"
+)
+
+const about = `Holdfast deploys an unchanged compose.yaml so that data has one durable owner,
+nothing starts on missing or replaced storage, and every change can be undone.
+
+Environment:
+  HOLDFAST_VAULT   a folder on the engine's host for the ledger and restore points
+  HOLDFAST_SETTLE  how long a container with no health check must stay up (5s)
+  HOLDFAST_AGENT   the agent's program, if it does not lie beside this one
+DOCKER_HOST, Docker contexts and the COMPOSE_ variables keep their meaning.
+
+Exit status: 0 done, 1 failed, 2 bad usage or input, 3 refused and nothing
+changed, 4 uncertain (it may have taken effect; the next command settles it).`
+
+// app is one run of the command line.
+type app struct {
+	console *ui.Console
+	options deploy.Options
+	// grace is the value of --timeout, in seconds.
+	grace int
+
+	receipt *receipt.Receipt
+	err     error
+}
+
+// Run runs a command line, and returns its exit status.
+func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
+	a := &app{console: &ui.Console{In: in, Out: out, Err: errOut, Interrupted: ctx.Done(), Line: append([]string{"holdfast"}, args...)}}
+	root := a.root()
+	root.SetArgs(args)
+	root.SetOut(out)
+	root.SetErr(errOut)
+	command, err := root.ExecuteContextC(ctx)
+	if err != nil {
+		// The flags may not have been read as far as --json.
+		a.console.JSON = a.console.JSON || slices.Contains(args, "--json")
+		a.receipt, a.err = &receipt.Receipt{Command: command.Name()}, fault.Inputf("%w\nsee `%s --help`", err, command.CommandPath())
+	} else if a.receipt == nil {
+		return ui.Done // help, or the version
+	}
+	return a.console.Finish(a.receipt, a.err)
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "unknown"
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{Use: "holdfast", Long: about, Version: version(), SilenceErrors: true, SilenceUsage: true}
+	files, flags := &a.options.Files, root.PersistentFlags()
+	flags.StringArrayVarP(&files.Paths, "file", "f", nil, "Compose file; may be repeated")
+	flags.StringVarP(&files.Name, "project-name", "p", "", "project name")
+	flags.StringVar(&files.Directory, "project-directory", "", "project folder (default: the first file's)")
+	flags.StringArrayVar(&files.EnvFiles, "env-file", nil, "file of variables, in place of .env")
+	flags.StringArrayVar(&files.Profiles, "profile", nil, "profile to enable")
+	flags.BoolVarP(&a.options.Yes, "yes", "y", false, "answer yes to every question")
+	flags.BoolVar(&a.console.JSON, "json", false, "print one JSON document and nothing else")
+	flags.BoolVar(&a.console.Verbose, "verbose", false, "name each step as it is reached")
+	flags.DurationVar(&a.options.LockWait, "lock-timeout", 2*time.Minute, "how long to wait for another client")
+	for title, commands := range map[string][]*cobra.Command{
+		"deploy":  {a.plan(), a.up(), a.down(), a.status(), a.doctor()},
+		"storage": {a.adopt(), a.move(), a.remove(), a.eject()},
+		"points":  {a.snapshot(), a.snapshots(), a.diff(), a.restore(), a.rollback(), a.verify(), a.prune()},
+	} {
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	root.AddGroup(&cobra.Group{ID: "deploy", Title: "Deploy:"}, &cobra.Group{ID: "storage", Title: "Ownership:"}, &cobra.Group{ID: "points", Title: "Restore points:"})
+	return root
+}
+
+// action is a command's work.
+type action func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error)
+
+// command makes a command. The first line of help is its summary.
+func (a *app) command(use string, args cobra.PositionalArgs, help string, do action) *cobra.Command {
+	summary, _, _ := strings.Cut(help, "\n")
+	return &cobra.Command{Use: use, Short: strings.TrimSuffix(summary, "."), Long: help, Args: args, RunE: func(c *cobra.Command, args []string) error {
+		if err := a.configure(c); err != nil {
+			return err
+		}
+		a.receipt, a.err = do(c.Context(), a.options, args)
+		return nil
+	}}
+}
+
+// changing adds the flags of a command that stops containers.
+func (a *app) changing(c *cobra.Command) *cobra.Command {
+	c.Flags().IntVarP(&a.grace, "timeout", "t", 0, "seconds that a container gets to stop (default: its stop_grace_period)")
+	c.Flags().BoolVar(&a.options.NoRestorePoint, "no-restore-point", false, "take no restore point first; asks")
+	c.Flags().Int("wait-timeout", 0, "seconds to wait for health (default 600)")
+	return c
+}
+
+func (a *app) configure(c *cobra.Command) (err error) {
+	o := &a.options
+	o.Report, o.Agent, o.Vault = a.console, os.Getenv("HOLDFAST_AGENT"), os.Getenv("HOLDFAST_VAULT")
+	if o.Vault != "" {
+		if o.Vault = path.Clean(o.Vault); !path.IsAbs(o.Vault) || o.Vault == "/" || strings.Contains(o.Vault, ":") {
+			return fault.Inputf("HOLDFAST_VAULT must be an absolute path with no colon, to a folder of its own")
+		}
+	}
+	if o.Settle, err = time.ParseDuration(cmp.Or(os.Getenv("HOLDFAST_SETTLE"), "5s")); err != nil {
+		return fault.Inputf("HOLDFAST_SETTLE: %w", err)
+	}
+	seconds, _ := c.Flags().GetInt("wait-timeout") // not every command has it
+	o.HealthWait = time.Duration(cmp.Or(seconds, 600)) * time.Second
+	if c.Flags().Changed("timeout") {
+		o.Grace = new(time.Duration(a.grace) * time.Second)
+	}
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		o.StateDir = filepath.Join(state, "holdfast")
+	} else if home, err := os.UserHomeDir(); err == nil {
+		o.StateDir = filepath.Join(home, ".local", "state", "holdfast")
+	}
+	a.console.Invocation = invocation(o)
+	return nil
+}
+
+// invocation repeats the flags that chose the project, for the commands that a refusal prints.
+func invocation(o *deploy.Options) []string {
+	words := []string{"holdfast"}
+	add := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				words = append(words, flag, value)
+			}
+		}
+	}
+	add("-f", o.Files.Paths...)
+	add("-p", o.Files.Name)
+	add("--project-directory", o.Files.Directory)
+	add("--env-file", o.Files.EnvFiles...)
+	add("--profile", o.Files.Profiles...)
+	return words
+}
+
+// volumeName makes a relative bind absolute, so that it can be named as in the file.
+func volumeName(text string) string {
+	if text == "." || text == ".." || strings.HasPrefix(text, "./") || strings.HasPrefix(text, "../") || filepath.IsAbs(text) {
+		if abs, err := filepath.Abs(text); err == nil {
+			return abs
+		}
+	}
+	return text
+}
+
+func volumeNames(texts []string) []string {
+	var names []string
+	for _, text := range texts {
+		names = append(names, volumeName(text))
+	}
+	return names
+}
+
+// arg returns an optional argument, or "".
+func arg(args []string, i int) string {
+	if i < len(args) {
+		return args[i]
+	}
+	return ""
+}

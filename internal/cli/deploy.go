@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"context"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast/holdfast/internal/deploy"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/receipt"
+)
+
+// deploying makes `plan` or `up`, which take the same flags.
+func (a *app) deploying(use, help string, do func(context.Context, deploy.Options, deploy.UpOptions) (*receipt.Receipt, error)) *cobra.Command {
+	var up deploy.UpOptions
+	c := a.command(use, cobra.ArbitraryArgs, help, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+		up.Services = args
+		return do(ctx, o, up)
+	})
+	c.PreRunE = func(*cobra.Command, []string) error {
+		if !slices.Contains([]string{"", "policy", "always", "missing", "never"}, up.Pull) {
+			return fault.Inputf("--pull is %q, and must be always, missing or never", up.Pull)
+		} else if up.Pull == "policy" {
+			up.Pull = ""
+		}
+		return nil
+	}
+	flags := c.Flags()
+	flags.BoolVar(&up.Build, "build", false, "build images first")
+	flags.BoolVar(&up.NoBuild, "no-build", false, "build no image, even a missing one")
+	flags.StringVar(&up.Pull, "pull", "", "pull images: always, missing or never")
+	flags.BoolVar(&up.ForceRecreate, "force-recreate", false, "recreate containers even if nothing changed")
+	flags.BoolVar(&up.RemoveOrphans, "remove-orphans", false, "remove containers of services that left the file")
+	flags.BoolVarP(&up.RenewAnonVolumes, "renew-anon-volumes", "V", false, "start anonymous volumes afresh")
+	flags.BoolVar(&up.NoDeps, "no-deps", false, "leave out the services that the named ones depend on")
+	flags.StringToIntVar(&up.Scale, "scale", nil, "run SERVICE=N replicas")
+	flags.BoolVar(&up.New, "new", false, "say that this is a new project, not a renamed or copied one")
+	flags.BoolVar(&up.RollbackOnFailure, "rollback-on-failure", false, "roll images and data back if the deploy fails")
+	flags.BoolP("detach", "d", false, "accepted; a deploy is always detached")
+	flags.Bool("wait", false, "accepted; a deploy always waits for health")
+	c.MarkFlagsMutuallyExclusive("build", "no-build")
+	a.changing(c).MarkFlagsMutuallyExclusive("rollback-on-failure", "no-restore-point")
+	return c
+}
+
+func (a *app) plan() *cobra.Command {
+	return a.deploying("plan [SERVICE...]", `Show what up would do or refuse.
+
+It changes nothing and needs no image; it says what it cannot know without one.`, deploy.Plan)
+}
+
+func (a *app) up() *cobra.Command {
+	return a.deploying("up [SERVICE...]", `Deploy the project, and wait until it is healthy.
+
+Volumes are enrolled, pinned and guarded. A restore point is taken before any
+container is replaced. If data would be lost, it refuses before anything stops.`, deploy.Up)
+}
+
+func (a *app) down() *cobra.Command {
+	var down deploy.DownOptions
+	c := a.command("down [SERVICE...]", cobra.ArbitraryArgs, `Remove the containers, and keep the data.
+
+With --volumes it also deletes the volumes that take their name from the project,
+after asking and after a restore point. Volumes with a name: of their own,
+external ones and binds always stay.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+		down.Services = args
+		return deploy.Down(ctx, o, down)
+	})
+	c.Flags().BoolVarP(&down.Volumes, "volumes", "v", false, "retire the derived volumes too")
+	c.Flags().BoolVar(&down.RemoveOrphans, "remove-orphans", false, "remove containers of services that left the file")
+	return a.changing(c)
+}
+
+func (a *app) status() *cobra.Command {
+	return a.command("status", cobra.NoArgs, `Show the owner, the generation and the state of each volume.
+
+It changes nothing. It exits 3, with the ways out, if storage is missing,
+replaced or emptied.`, func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
+		return deploy.Status(ctx, o)
+	})
+}
+
+func (a *app) adopt() *cobra.Command {
+	var as string
+	c := a.command("adopt [VOLUME...]", cobra.ArbitraryArgs, `Take over existing data.
+
+With no argument it enrolls and pins all that plain Compose has been using, and
+restarts nothing. With names, it accepts those volumes as they and the file now
+are, and deploys. With --as, it copies one volume of any name, such as an orphan,
+into one of the project's, and deploys; the original stays.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+		return deploy.Adopt(ctx, o, volumeNames(args), volumeName(as))
+	})
+	c.Flags().StringVar(&as, "as", "", "the project's volume to copy it into")
+	return a.changing(c)
+}
+
+func (a *app) move() *cobra.Command {
+	return a.changing(a.command("mv [FROM [TO]]", cobra.MaximumNArgs(2), `Carry data to where the files now want it, and deploy.
+
+Edit the Compose file, or rename the folder, first. With no argument all data
+follows. FROM limits it to one volume, bind or SERVICE:/path in a container, or
+is the project's former name. TO is a volume or bind of the project, where the
+files do not imply one. Each copy is verified before its source is retired.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+		return deploy.Move(ctx, o, volumeName(arg(args, 0)), volumeName(arg(args, 1)))
+	}))
+}
+
+func (a *app) remove() *cobra.Command {
+	return a.changing(a.command("rm VOLUME...", cobra.MinimumNArgs(1), `Retire a volume, or start it afresh.
+
+It asks, takes a restore point, and removes the containers that use the volume.
+A bind or an external volume is only let go of. The next up enrolls a fresh one
+if the file still has it.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+		return deploy.Remove(ctx, o, volumeNames(args))
+	}))
+}
+
+func (a *app) eject() *cobra.Command {
+	var all, deleteVault bool
+	c := a.command("eject", cobra.NoArgs, `Hand the project back to plain Compose, on the same data.
+
+The guard and the keeper go. The volumes and host names that Holdfast chose are
+written to an override file. Restore points stay in the vault.`, func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
+		if all {
+			return deploy.EjectAll(ctx, o, deleteVault)
+		} else if deleteVault {
+			return &receipt.Receipt{Command: "eject"}, fault.Inputf("--delete-vault goes with --all")
+		}
+		return deploy.Eject(ctx, o)
+	})
+	c.Flags().BoolVar(&all, "all", false, "eject every project, and remove Holdfast from the engine")
+	c.Flags().BoolVar(&deleteVault, "delete-vault", false, "with --all, delete every restore point too")
+	return a.changing(c)
+}

@@ -1,0 +1,130 @@
+package decide
+
+import (
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/plan"
+)
+
+// asked reports whether `mv` covers a volume.
+func (d *deployer) asked(v plan.Volume) bool {
+	named := d.in.From != "" && Names(d.in.From, v)
+	d.matched = d.matched || named
+	return d.in.Carry && (d.in.From == "" || named)
+}
+
+func (d *deployer) carried(source plan.Source) bool {
+	return slices.ContainsFunc(d.Carries, func(c Carry) bool { return c.Container == nil && c.From == plan.Place{Source: source} })
+}
+
+// canFill reports whether a carry would overwrite nothing.
+func (d *deployer) canFill(c Carry) bool {
+	if slices.ContainsFunc(d.Carries, func(other Carry) bool { return other.From == c.From && other.To == c.To }) {
+		return true
+	}
+	if d.filled[c.To] {
+		return false
+	}
+	if c.Container == nil && c.From.Source == c.To.Source && isAbove(c.To, c.From) {
+		return true // the agent moves entries one by one, and refuses a clash
+	}
+	to := c.To
+	if v := d.Plan.Volume(to.Source); v.Backing != "" && d.World.Volumes[to.Source.Name].Name == "" {
+		to.Source = plan.Bound(v.Backing)
+	}
+	if c.Container == nil && c.From.Source.Kind == plan.KindBind && to.Source.Kind == plan.KindBind &&
+		plan.Within(path.Join(to.Source.Name, to.Path), path.Join(c.From.Source.Name, c.From.Path)) && c.From.Source != c.To.Source {
+		return false // a copy into itself
+	}
+	return !d.survey(to).Content.Files
+}
+
+func (d *deployer) carry(c Carry) {
+	if d.filled[c.To] {
+		return
+	}
+	d.filled[c.To] = true
+	d.Carries = append(d.Carries, c)
+	if source := c.From.Source; c.Container == nil && d.Plan.Volume(source) == nil && d.Book.Record(source).Live() && !d.in.KeepSource && c.From.Path == "" {
+		d.Retire = append(d.Retire, source)
+	}
+}
+
+// destination finds the volume that `mv` was told to fill.
+func (d *deployer) destination() (plan.Place, error) {
+	for _, v := range d.Plan.Volumes {
+		if Names(d.in.To, v) && v.Class.Durable() {
+			return plan.Place{Source: v.Source}, nil
+		}
+	}
+	return plan.Place{}, fault.Inputf("no service mounts %s for data; add it to the Compose file first", d.in.To)
+}
+
+// carryAsTold plans `mv FROM TO`.
+func (d *deployer) carryAsTold() error {
+	if d.in.To == "" {
+		return nil
+	}
+	to, err := d.destination()
+	if _, _, inLayer := splitLayerPath(d.in.From); err != nil || inLayer {
+		return err
+	}
+	from := plan.Named(d.in.From)
+	if path.IsAbs(d.in.From) {
+		from = plan.Bound(d.in.From)
+	}
+	for _, r := range d.Book.Live() {
+		if Names(d.in.From, r.Volume) {
+			from = r.Volume.Source
+		}
+	}
+	if err := from.Validate(); err != nil {
+		return fault.As(fault.ErrInput, err)
+	}
+	c := Carry{From: plan.Place{Source: from}, To: to}
+	switch seen := d.survey(c.From); {
+	case from == to.Source:
+		return fault.Inputf("%s cannot be moved onto itself", from)
+	case seen.Presence == facts.Absent:
+		return fault.Inputf("there is no %s", from)
+	case seen.Presence == facts.Unreachable:
+		d.refuse(*unreachable(from, seen.Problem))
+	case !d.canFill(c):
+		d.refuse(occupied(to))
+	}
+	d.matched = true
+	d.carry(c)
+	return nil
+}
+
+func occupied(to plan.Place) fault.Refusal {
+	return fault.Refusal{
+		Code: fault.PathChanged, Subject: to.Source.Name, Cause: fmt.Sprintf("%s has files of its own, which the copy would mix with", to),
+		Expected: "an empty destination", Found: "files",
+		WaysOut: []fault.WayOut{fault.Run("To clear it first (a restore point keeps them; a bind you empty yourself)", "rm", to.Source.Name)},
+	}
+}
+
+// stopForCarries keeps everything off the sources and destinations of copies,
+// and off what is emptied or rewound.
+func (d *deployer) stopForCarries() {
+	touched := slices.Concat(d.Renew, d.in.Rewind)
+	for _, c := range d.Carries {
+		touched = append(touched, c.From.Source, c.To.Source)
+	}
+	for _, c := range d.Containers {
+		for _, source := range touched {
+			switch {
+			case c.Role != "" || !c.Uses(source) && !c.Writes(source):
+			case !d.Owns(c) && c.Running && c.Writes(source):
+				d.refuse(stray(c, source))
+			case d.Owns(c) && c.Running && !has(d.Stop, c):
+				d.Stop = append(d.Stop, c)
+			}
+		}
+	}
+}

@@ -1,0 +1,145 @@
+package decide
+
+import (
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/plan"
+)
+
+// checkLayers looks at what the containers that go wrote outside their mounts.
+func (d *deployer) checkLayers() {
+	for _, c := range d.Doomed {
+		s := d.successor(c)
+		for _, f := range d.layer(c, s).Files {
+			d.checkLayerFile(c, s, f)
+		}
+	}
+}
+
+// successor returns the service that takes a container's place, or nil.
+func (d *deployer) successor(c facts.Container) *plan.Service {
+	for i := range d.Plan.Services {
+		if s := &d.Plan.Services[i]; s.Name == c.Service || d.formerName(s) == c.Service {
+			return s
+		}
+	}
+	return nil
+}
+
+func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.LayerFile) {
+	service, asked, _ := splitLayerPath(d.in.From)
+	named := service == c.Service || s != nil && service == s.Name
+	if to, err := d.destination(); named && d.in.To != "" && err == nil && d.rescueAsTold(c, f, asked, to) {
+		return
+	}
+	var mounts []plan.Mount
+	if s != nil && c.Replica <= s.Scale {
+		mounts = s.MountsOf(c.Replica)
+	}
+	place, mounted := plan.Resolve(mounts, f.Path)
+	if !mounted || !d.Plan.Volume(place.Source).Class.Durable() {
+		// A rollback puts back the layer of its own time, and keeps this one in a restore point.
+		if f.Database != "" && (!d.in.Exact || d.Layers[c.ID].Omitted > 0) {
+			d.refuse(layerDatabase(c, f, s != nil, "up"))
+		}
+		return
+	}
+	v := d.Plan.Volume(place.Source)
+	if f.Database == "" && (v.Origin == plan.Anonymous || v.Class == plan.Code) || d.in.Exact {
+		return
+	}
+	// The new mount would hide the file. Its whole folder goes into an empty
+	// volume; beside other files, only a database does.
+	top := strings.TrimSuffix(strings.TrimSuffix(f.Path, place.Path), "/")
+	carry := Carry{From: plan.Place{Path: top}, Container: &c, To: plan.Place{Source: place.Source}}
+	if top == f.Path || !plan.Within(top, targets(mounts)...) || !d.canFill(carry) {
+		carry.From.Path, carry.To = f.Path, place
+		if f.Database == "" || !d.canFill(carry) {
+			return
+		}
+	}
+	d.matched = d.matched || named
+	if v.Origin.Unnamed() || d.in.Carry && (d.in.From == "" || named) {
+		d.carry(carry)
+		return
+	}
+	d.refuse(fault.Refusal{
+		Code: fault.LayerData, Subject: c.Service + ":" + top,
+		Cause:    fmt.Sprintf("container %s holds %s in its writable layer, and the new mount of %s would start without it", c.Name, f.Path, v.Source),
+		Expected: "the files in " + v.Source.String(), Found: "them only in the container",
+		WaysOut: []fault.WayOut{fault.Run("To carry them over", "mv", c.Service+":"+top)},
+	})
+}
+
+func targets(mounts []plan.Mount) []string {
+	var list []string
+	for _, m := range mounts {
+		list = append(list, m.Target)
+	}
+	return list
+}
+
+// rescueAsTold plans `mv SERVICE:/path VOLUME` for one file, if that covers it.
+// A database's companions, such as its log, have its name and a suffix.
+func (d *deployer) rescueAsTold(c facts.Container, f facts.LayerFile, asked string, to plan.Place) bool {
+	carry := Carry{From: plan.Place{Path: asked}, Container: &c, To: to}
+	if f.Path == asked || strings.HasPrefix(f.Path, asked+"-") {
+		carry.From.Path, carry.To.Path = f.Path, path.Base(f.Path)
+	} else if !plan.Within(f.Path, asked) {
+		return false
+	}
+	if !d.canFill(carry) {
+		d.refuse(occupied(carry.To))
+	}
+	d.matched = true
+	d.carry(carry)
+	return true
+}
+
+// layer returns a container's writable layer, less what the service may lose.
+func (j judge) layer(c facts.Container, s *plan.Service) facts.Layer {
+	layer, known := j.Layers[c.ID]
+	if !known && !c.Fresh {
+		j.out.Needs.Layers = append(j.out.Needs.Layers, c)
+	}
+	if s != nil {
+		layer.Files = Filter(layer.Files, func(f facts.LayerFile) bool {
+			return !plan.Within(f.Path, s.Ephemeral...) && !plan.Within(mainFile(f.Path), s.Ephemeral...)
+		})
+	}
+	return layer
+}
+
+func layerDatabase(c facts.Container, f facts.LayerFile, inFile bool, command ...string) fault.Refusal {
+	lose := f.Root
+	if !f.OwnFolder {
+		lose = mainFile(f.Path)
+	}
+	r := fault.Refusal{
+		Code: fault.LayerData, Subject: c.Service + ":" + lose,
+		Cause:    fmt.Sprintf("container %s keeps a %s database outside its mounts, and removing it would destroy that", c.Name, f.Database),
+		Expected: "databases in volumes", Found: f.Path + " in the writable layer",
+	}
+	switch {
+	case !inFile:
+		r.WaysOut = []fault.WayOut{
+			{When: "To take a copy", Command: fault.Shell("docker", "stop", c.Name) + " && " + fault.Shell("docker", "cp", "-a", c.Name+":"+f.Root, c.Name+"-data")},
+			{When: "Then, or if it may be lost", Command: fault.Shell("docker", "rm", "-f", c.Name)},
+		}
+		return r
+	case f.OwnFolder:
+		r.WaysOut = append(r.WaysOut, fault.Run("To keep it in a volume from now on", "mv", c.Service+":"+f.Root))
+	default:
+		when := fmt.Sprintf("To keep it, set the app to use /data/%s, since %s also holds the image's files, and", path.Base(lose), f.Root)
+		r.WaysOut = append(r.WaysOut, mountVolume(when, c.Service, "/data", "mv", c.Service+":"+lose, c.Service+"-data"))
+	}
+	r.WaysOut = append(r.WaysOut, markEphemeral(c.Service, lose, command...))
+	return r
+}
+
+// mainFile returns the SQLite database that a log belongs to, or p itself.
+func mainFile(p string) string { return strings.TrimSuffix(strings.TrimSuffix(p, "-wal"), "-journal") }

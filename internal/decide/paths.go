@@ -1,0 +1,245 @@
+package decide
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/mark"
+	"github.com/holdfast/holdfast/internal/plan"
+)
+
+// shift is data that a service found at one path, and will look for at another
+// or the same. One rule covers a changed source, a moved target, a mount that
+// hides another's files, and an image that moved its data: the place behind the
+// new path must be the place that was behind the old one.
+type shift struct {
+	claim
+	from           plan.Place
+	oldPath        string
+	newPath, cause string
+}
+
+func (d *deployer) comparePaths() {
+	for i := range d.Plan.Services {
+		s := &d.Plan.Services[i]
+		for replica := 1; replica <= s.Scale; replica++ {
+			claims := Filter(d.claims(s), func(c claim) bool { return c.Replica == 0 || c.Replica == replica })
+			done := map[plan.Place]bool{}
+			for _, sh := range d.shifts(s, s.MountsOf(replica), claims) {
+				if key := sh.from; !done[key] {
+					done[key] = true
+					d.compare(s, s.MountsOf(replica), sh)
+				}
+			}
+		}
+	}
+}
+
+// imageMoves returns the paths that a new image no longer declares as volumes,
+// and those that it newly does.
+func imageMoves(was, now *plan.Service) (lost, gained []string) {
+	if was == nil || was.ImageID == "" || now.ImageID == "" {
+		return nil, nil
+	}
+	return Filter(was.ImageVolumes, func(p string) bool { return !slices.Contains(now.ImageVolumes, p) }),
+		Filter(now.ImageVolumes, func(p string) bool { return !slices.Contains(was.ImageVolumes, p) })
+}
+
+// shifts lists the paths to compare, the most telling first.
+func (d *deployer) shifts(s *plan.Service, mounts []plan.Mount, claims []claim) []shift {
+	var list []shift
+	var old []plan.Mount
+	was := d.previous(s)
+	for _, c := range claims {
+		old = append(old, c.Mount)
+	}
+	if was != nil {
+		old = append(old, Filter(was.Mounts, func(m plan.Mount) bool { return m.ReadOnly })...)
+	}
+	add := func(oldPath, newPath, cause string) {
+		from, _ := plan.Resolve(old, oldPath)
+		for _, c := range claims {
+			if c.Source == from.Source && plan.Within(oldPath, c.Target) && c.volume.Class != plan.Code {
+				list = append(list, shift{c, from, oldPath, newPath, cause})
+			}
+		}
+	}
+	if was != nil {
+		for _, name := range slices.Sorted(maps.Keys(was.DataPaths)) {
+			if now := s.DataPaths[name]; now != "" && now != was.DataPaths[name] {
+				add(was.DataPaths[name], now, name+" has changed")
+			}
+		}
+	}
+	lost, gained := imageMoves(was, s)
+	for i := range min(len(lost), len(gained)) {
+		explained := slices.ContainsFunc(list, func(sh shift) bool { return plan.Within(sh.oldPath, lost[i]) })
+		if !explained {
+			add(lost[i], gained[i], "its image has changed")
+		}
+	}
+	for _, c := range claims {
+		// Where the data has moved, the volume around it may be mounted elsewhere.
+		if !slices.ContainsFunc(list, func(sh shift) bool { return sh.Source == c.Source && sh.cause != "" && d.mounted(mounts, c.Source) }) {
+			list = append(list, shift{claim: c, from: plan.Place{Source: c.Source, Path: c.Subpath}, oldPath: c.Target, newPath: c.Target})
+		}
+	}
+	for _, m := range mounts {
+		if v := d.Plan.Volume(m.Source); v.Class.Durable() && v.Class != plan.Code && v.Origin != plan.Anonymous {
+			add(m.Target, m.Target, "")
+		}
+	}
+	return list
+}
+
+func (d *deployer) mounted(mounts []plan.Mount, source plan.Source) bool {
+	return slices.ContainsFunc(mounts, func(m plan.Mount) bool { return m.Source == source })
+}
+
+func (d *deployer) compare(s *plan.Service, mounts []plan.Mount, sh shift) {
+	to, resolved := plan.Resolve(mounts, sh.newPath)
+	if sh.record == nil && sh.from.Source == to.Source || to.Same(sh.from) || plan.Within(sh.newPath, s.Ephemeral...) {
+		return
+	}
+	durable := resolved && d.Plan.Volume(to.Source).Class.Durable()
+	found := d.World.Volumes[sh.Source.Name]
+	switch {
+	case sh.volume.Origin.Unnamed() && s.ImageID == "" && !resolved:
+		return // the image may yet declare it
+	case sh.Source.Kind == plan.KindVolume && found.Anonymous && durable && d.Plan.Volume(to.Source).Origin.Unnamed() && sh.service == s.Name && sh.cause == "":
+		d.nameAnonymous(sh, to)
+		return
+	case d.accepts(sh.volume) || d.carried(sh.from.Source):
+		return
+	}
+	there := d.survey(sh.from)
+	if sh.record != nil && sh.from.Path == "" && there.Presence != "" && !sh.record.Expectation().Loose && !sh.record.Is(d.sight(sh.Source)) {
+		d.compareLost(sh, to, durable)
+		return
+	}
+	if !there.Content.Files || d.harmless(s, sh, to, durable, there) {
+		return
+	}
+	refusal := fault.Refusal{Code: fault.PathChanged, Subject: sh.Source.Name, Expected: fmt.Sprintf("%s at %s", sh.from, sh.oldPath)}
+	switch {
+	case durable:
+		d.offerCarry(s, sh, to, there, refusal)
+	case sh.cause == "" && d.mounted(mounts, sh.Source):
+		d.offerRetarget(s, mounts, sh, refusal)
+	default:
+		refusal.Cause = fmt.Sprintf("service %s would no longer find its data at %s", s.Name, sh.newPath)
+		refusal.Found = "no volume at " + sh.newPath + because(sh)
+		refusal.WaysOut = []fault.WayOut{
+			fault.Run("If an override file, a variable or a mount is missing, put it back, then", "up"),
+			fault.Run("If the service no longer needs that data (it is kept)", "adopt", sh.Source.Name),
+		}
+		d.refuse(refusal)
+	}
+}
+
+func because(sh shift) string {
+	if sh.cause == "" {
+		return ""
+	}
+	return ", as " + sh.cause
+}
+
+// nameAnonymous carries an adopted anonymous volume into one with a name.
+func (d *deployer) nameAnonymous(sh shift, to plan.Place) {
+	if sh.record != nil && d.survey(to).Content.Files && !d.accepts(sh.volume) {
+		d.refuse(fault.Refusal{
+			Code: fault.PathChanged, Subject: sh.Source.Name, Expected: "one of them to be empty", Found: "files in both",
+			Cause: fmt.Sprintf("service %s has two volumes for %s: %s and %s", sh.service, sh.Target, to.Source, sh.Source),
+			WaysOut: []fault.WayOut{
+				fault.Run("To go on with the first", "adopt", sh.Source.Name),
+				fault.Run("To give it up for the second (a restore point keeps it)", "rm", to.Source.Name),
+			},
+		})
+	} else if sh.record != nil && !d.accepts(sh.volume) {
+		d.carry(Carry{From: sh.from, To: to})
+	}
+}
+
+// compareLost handles a path whose old storage is no longer where it was.
+func (d *deployer) compareLost(sh shift, to plan.Place, durable bool) {
+	if durable && to.Path == "" && sh.record.Identity.Type == mark.Folder && sh.record.Identity.Matches(d.survey(to).Root) {
+		d.Followed[to.Source] = sh.Source
+		d.note("%s has moved to %s", sh.Source, to.Source.Name)
+		return
+	}
+	content := sh.record.Content
+	replaceable := content.Database == "" && (sh.volume.Class == plan.Code || sh.record.Identity.Type == mark.File)
+	if problem := d.inspect(sh.record); problem != nil && !replaceable && (content.Files || !sh.record.Rested) {
+		problem.WaysOut[len(problem.WaysOut)-1] = fault.Run("To go on with what the file says now", "adopt", sh.Source.Name)
+		d.refuse(*problem)
+	}
+}
+
+// harmless reports whether a service can leave files behind without losing data.
+func (d *deployer) harmless(s *plan.Service, sh shift, to plan.Place, durable bool, there facts.Survey) bool {
+	if sh.cause != "" {
+		// A variable may name a single file, or data that the user has already moved.
+		return there.Root.Type != mark.Folder && there.Content.Database == "" ||
+			to.Source == sh.Source && !isAbove(to, sh.from) && d.survey(to).Content.Files
+	}
+	if there.Content.Database != "" {
+		return false
+	}
+	if there.Root.Type == mark.File {
+		// Another configuration file takes the place of this one.
+		return !durable || d.survey(to).Content.Files
+	}
+	if sh.volume.Class == plan.Code && sh.Source.Kind == plan.KindBind {
+		untracked, known := d.Untracked[sh.Source.Name]
+		if !known {
+			d.Needs.Untracked = append(d.Needs.Untracked, sh.Source.Name)
+		}
+		return !untracked
+	}
+	// One of several services lets go of a shared volume.
+	return !durable && !d.mounted(s.Mounts, sh.Source) && slices.ContainsFunc(d.Plan.Services, func(other plan.Service) bool {
+		return slices.ContainsFunc(other.Mounts, func(m plan.Mount) bool { return m.Source == sh.Source && !m.ReadOnly })
+	})
+}
+
+func isAbove(a, b plan.Place) bool {
+	return a.Source == b.Source && plan.Within(path.Join("/", b.Path), path.Join("/", a.Path))
+}
+
+func (d *deployer) offerRetarget(s *plan.Service, mounts []plan.Mount, sh shift, refusal fault.Refusal) {
+	if d.asked(sh.volume) {
+		return
+	}
+	target := mounts[slices.IndexFunc(mounts, func(m plan.Mount) bool { return m.Source == sh.Source })].Target
+	refusal.Cause = fmt.Sprintf("%s has moved to another path in service %s, where the app may not look for it", sh.Source, s.Name)
+	refusal.Found = "it at " + target
+	refusal.WaysOut = []fault.WayOut{
+		fault.Run("If the app now reads "+target, "mv", sh.Source.Name),
+		fault.Run("If not, mount it at "+sh.oldPath+" again, then", "up"),
+	}
+	d.refuse(refusal)
+}
+
+func (d *deployer) offerCarry(s *plan.Service, sh shift, to plan.Place, there facts.Survey, refusal fault.Refusal) {
+	carry := Carry{From: sh.from, To: to}
+	possible := d.canFill(carry) && (there.Root.Type == mark.Folder || to.Path != "")
+	if possible && d.asked(sh.volume) {
+		d.carry(carry)
+		return
+	}
+	refusal.Cause = fmt.Sprintf("service %s kept data in %s, and would now use %s", s.Name, sh.from, to)
+	refusal.Found = fmt.Sprintf("%s at %s%s", to, sh.newPath, because(sh))
+	if possible {
+		refusal.WaysOut = append(refusal.WaysOut, fault.Run("To carry the data over", "mv", sh.Source.Name))
+	} else if d.Book.Record(to.Source).Live() && to.Source.Kind == plan.KindVolume && to.Path == "" {
+		refusal.WaysOut = append(refusal.WaysOut, fault.Run("To clear the new place, which has files, for `mv` (a restore point keeps them)", "rm", to.Source.Name))
+	}
+	refusal.WaysOut = append(refusal.WaysOut,
+		fault.Run("If an override file, a variable or the image is wrong, put it right, then", "up"),
+		fault.Run("To go on without the old data (it is kept)", "adopt", sh.Source.Name))
+	d.refuse(refusal)
+}

@@ -1,0 +1,161 @@
+package deploy
+
+import (
+	"context"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/engine"
+	"github.com/holdfast/holdfast/internal/enroll"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/receipt"
+)
+
+// Adopt enrolls the project's existing storage as it is, and restarts nothing.
+// Given names, it accepts those volumes as they and the file now are, and deploys.
+// Given as too, it copies the one named volume into that one of the project's.
+func Adopt(ctx context.Context, o Options, names []string, as string) (*receipt.Receipt, error) {
+	return run(ctx, o, "adopt", func(s *session) error {
+		if as != "" && len(names) != 1 {
+			return fault.Inputf("--as needs exactly one volume to copy")
+		}
+		if err := s.open(ctx, engine.Selection{}); err != nil {
+			return err
+		}
+		r := s.rolloutOfFiles(UpOptions{})
+		r.power = decide.TakeOver
+		switch {
+		case as != "":
+			r.intent.From, r.intent.To, r.intent.KeepSource = names[0], as, true
+		case len(names) == 0:
+			r.intent.Adopt = true
+			return r.adopt(ctx)
+		default:
+			r.intent.Accept = names
+		}
+		if err := r.checkNames(); err != nil {
+			return err
+		}
+		return r.run(ctx)
+	})
+}
+
+// checkNames makes sure that each accepted name means something.
+func (r *rollout) checkNames() error {
+	for _, name := range r.intent.Accept {
+		mounted := slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Uses(plan.Named(name)) || c.Uses(plan.Bound(name)) })
+		if !mounted && !slices.ContainsFunc(slices.Concat(r.compiled.Volumes, r.liveVolumes()), func(v plan.Volume) bool { return decide.Names(name, v) }) {
+			return fault.Inputf("%s is not one of the project's volumes; to copy it into one, add --as VOLUME", name)
+		}
+	}
+	return nil
+}
+
+// barsAdoption reports whether a refusal stands against enrolling, and not only against deploying.
+func barsAdoption(r fault.Refusal) bool {
+	return r.Code == fault.OtherOwner || r.Code == fault.Unreachable || r.Code == fault.ProjectMoved
+}
+
+func (r *rollout) adopt(ctx context.Context) error {
+	if err := r.lock(ctx, outfit{gate: true, volumes: r.compiled.Volumes}); err != nil {
+		return err
+	}
+	if book := r.book(); book != nil && book.Damage != "" {
+		if err := agent.SetAside.Do(ctx, r.vault.Client, r.name); err != nil {
+			return err
+		}
+		r.note("the damaged ledger was moved to %s/aside", r.host.VaultPath())
+	}
+	if err := r.take(ctx, r.power, outfit{}); err != nil {
+		return err
+	}
+	if err := r.compile(ctx, r.runningImages()); err != nil {
+		return err
+	}
+	if err := r.decide(ctx); r.Deployment == nil || !refused(err) && err != nil {
+		return err
+	} else if barred := decide.Filter(r.Refusals, barsAdoption); len(barred) > 0 {
+		return fault.Refusals(barred)
+	}
+	r.onlyAsFound()
+	if err := r.own(ctx); err != nil {
+		return err
+	}
+	if err := r.enroll(ctx); err != nil {
+		return err
+	}
+	if err := r.recordAsRunning(ctx); err != nil {
+		return err
+	}
+	r.remember(ctx, r.name, true)
+	r.describeAdoption()
+	return nil
+}
+
+// onlyAsFound cuts the decision down to the storage that is there.
+func (r *rollout) onlyAsFound() {
+	r.Enroll = decide.Filter(r.Enroll, func(e enroll.Request) bool {
+		return e.AsFound && r.world.Surveys[plan.Place{Source: e.Volume.Source}].Presence == facts.Present
+	})
+	r.MakeFolders, r.Temporary = nil, nil
+	for i, e := range r.Enroll {
+		// Without a container to show where it was mounted, the file is the best witness.
+		if len(e.Uses) == 0 {
+			r.Enroll[i].Uses = decide.Attach(enroll.Record{Volume: e.Volume}, r.Plan).Uses
+		}
+	}
+}
+
+func (r *rollout) runningImages() map[string]string {
+	images := map[string]string{}
+	for _, c := range r.world.Own() {
+		if s := r.compiled.Service(c.Service); s != nil {
+			images[s.Image] = c.ImageID
+		}
+	}
+	return images
+}
+
+// recordAsRunning makes what plain Compose runs the first generation, so that
+// the next deploy has something to go back to. Its settings are the file's,
+// which is the best that can be known.
+func (r *rollout) recordAsRunning(ctx context.Context) error {
+	book := r.book()
+	if book.Plan != nil && book.Owner.Outcome != ledger.New || !r.intent.Adopt && !slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Settings == "" }) {
+		return nil
+	}
+	running := r.Plan.Only(plan.Names(r.Plan.Active()))
+	for _, c := range r.world.Own() {
+		if s := running.Service(c.Service); s != nil {
+			s.ImageID = c.ImageID
+		}
+	}
+	if err := r.publish(ctx, running); err != nil {
+		return err
+	}
+	err := r.updateOwner(ctx, func(o *ledger.Owner) { o.Generation, o.Outcome = o.Generation+1, ledger.Adopted })
+	if err == nil {
+		book.Plan, book.Next = running, nil
+		r.saveImages(ctx, running)
+	}
+	return err
+}
+
+func (r *rollout) describeAdoption() {
+	r.out.Changed = len(r.Enroll) > 0
+	for _, e := range r.Enroll {
+		entry := describeRecord(*r.book().Record(e.Volume.Source))
+		entry.Action = string(decide.Enroll)
+		r.out.Volumes = append(r.out.Volumes, entry)
+	}
+	for _, refusal := range r.Refusals {
+		if refusal.Code != fault.NotEnrolled {
+			r.note("`up` will refuse, and say what to do: %s", refusal.Cause)
+		}
+	}
+	r.out.WaysOut = []fault.WayOut{fault.Run("To add the guard, which restarts the services that have data", "up")}
+}

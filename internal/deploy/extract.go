@@ -1,0 +1,75 @@
+package deploy
+
+import (
+	"context"
+	"path"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/archive"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/point"
+	"github.com/holdfast/holdfast/internal/receipt"
+)
+
+// extract restores into a folder, and leaves the project alone.
+func (s *session) extract(ctx context.Context, what RewindOptions) error {
+	catalog, err := s.lockPoints(ctx, decide.Deploy, outfit{})
+	if err != nil {
+		return err
+	}
+	w, err := s.openPoint(ctx, catalog, what.Point)
+	if err != nil {
+		return err
+	}
+	volumes := w.manifest.Volumes
+	if len(what.Volumes) > 0 {
+		volumes = nil
+		for _, text := range what.Volumes {
+			i := slices.IndexFunc(w.manifest.Volumes, func(v point.Volume) bool { return decide.Names(text, v.Volume) })
+			if i < 0 {
+				return fault.Inputf("restore point %s does not hold %s", w.point.Short(), text)
+			}
+			volumes = append(volumes, w.manifest.Volumes[i])
+		}
+	}
+	target := plan.Bound(what.Target)
+	worker, err := s.host.Require(ctx, s.need(host.Make, target))
+	if err != nil {
+		return err
+	}
+	if seen, err := s.host.Survey(ctx, []facts.Question{{Place: plan.Place{Source: target}}}); err != nil {
+		return err
+	} else if found := seen[plan.Place{Source: target}]; found.Content.Files || found.Presence != facts.Present || len(found.Root.Marks) > 0 {
+		return fault.Inputf("%s is not an empty folder on the engine's host", what.Target)
+	}
+	s.out.Restored, s.out.Changes = &w.point, []receipt.Changes{}
+	return explainDamage(w.point, s.extractInto(ctx, worker, agent.Rewind{Project: s.name, Snapshot: w.point.ID, Path: what.Path, Tree: agent.Tree{Source: target}}, volumes, what))
+}
+
+func (s *session) extractInto(ctx context.Context, worker *host.Worker, request agent.Rewind, volumes []point.Volume, what RewindOptions) error {
+	for _, v := range volumes {
+		if request.Tree.Name = v.Name(); len(what.Volumes) != 1 {
+			request.Into = path.Join(archive.VolumesDir, v.Name())
+		}
+		changes, err := agent.Restore.Watched(ctx, worker.Client, agent.Under(s.lease, request), s.watch("Restoring "+v.Source.Name))
+		if err != nil {
+			return err
+		}
+		entry := describeChanges(path.Join(what.Target, request.Into), changes)
+		entry.Paths, entry.Unlisted = nil, 0
+		s.out.Changes = append(s.out.Changes, entry)
+	}
+	for _, dir := range []string{point.ProjectDir, point.LayersDir} {
+		if request.Path = dir; len(what.Volumes) == 0 {
+			if err := agent.Extract.Do(ctx, worker.Client, agent.Under(s.lease, request)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

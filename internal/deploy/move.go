@@ -1,0 +1,107 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/engine"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/receipt"
+)
+
+// Move makes the data follow the project's files and folder, and deploys. from
+// limits it to one volume or SERVICE:/path, or names the project's former self;
+// to gives a destination that the files do not imply.
+func Move(ctx context.Context, o Options, from, to string) (*receipt.Receipt, error) {
+	return run(ctx, o, "mv", func(s *session) error {
+		if err := s.open(ctx, engine.Selection{}); err != nil {
+			return err
+		}
+		r := s.rolloutOfFiles(UpOptions{})
+		r.power, r.intent.Carry, r.intent.From, r.intent.To = decide.Move, true, from, to
+		if err := r.chooseFormer(); err != nil {
+			return err
+		}
+		if s.former != "" {
+			r.intent.From = ""
+			if err := s.reload(ctx); err != nil {
+				return err
+			}
+		}
+		if !s.book().Managed() {
+			return cmp.Or(s.admit(decide.Deploy), s.unmanaged())
+		}
+		return r.run(ctx)
+	})
+}
+
+// chooseFormer finds the owner that the project was before it was renamed.
+func (r *rollout) chooseFormer() error {
+	from, own := r.intent.From, r.book()
+	if named := r.world.View.Book(from); named.Managed() && r.intent.To == "" && !slices.ContainsFunc(r.liveVolumes(), func(v plan.Volume) bool { return decide.Names(from, v) }) {
+		if from == r.name {
+			r.intent.From = ""
+			return nil
+		}
+		if len(own.Live()) > 0 || len(r.world.Own()) > 0 {
+			return fault.Refuse(fault.Refusal{
+				Code: fault.OtherOwner, Subject: r.name, Cause: fmt.Sprintf("project %s has containers or volumes of its own, so %s cannot take its name", r.name, from),
+				WaysOut: []fault.WayOut{fault.Run("To give them up first (a restore point keeps the data)", "down", "--volumes")},
+			})
+		}
+		r.former = from
+	} else if kin := decide.Kin(r.world, r.claimant()); from == "" && !own.Managed() && len(kin) == 1 && len(r.world.Own()) == 0 {
+		r.former = kin[0].Project
+	}
+	return nil
+}
+
+// rename makes this name and folder the owner's. Its volumes keep their old
+// names until the deploy has carried them, so a crash in between leaves a
+// project that refuses to start and asks for `mv` again.
+func (r *rollout) rename(ctx context.Context) error {
+	if r.power != decide.Move || r.former == "" && r.book().Owner.Root == r.folder() {
+		return nil
+	}
+	err := r.updateOwner(ctx, func(o *ledger.Owner) {
+		r.settleHere(o)
+		o.Former = decide.Filter(append(slices.Clone(o.Former), r.former), func(name string) bool { return name != "" && name != r.name })
+	})
+	if r.out.Changed = true; err != nil || r.former == "" {
+		return err
+	}
+	if err := agent.Rename.Do(ctx, r.vault.Client, agent.Under(r.lease, r.name)); err != nil {
+		return fmt.Errorf("rename the owner: %w", err)
+	}
+	r.remember(ctx, r.former, false)
+	r.note("project %s is now %s", r.former, r.name)
+	r.world.View.Books = decide.Filter(r.world.View.Books, func(b ledger.Book) bool { return b.Project != r.former && b.Project != r.name })
+	r.book().Project, r.lease.Project, r.former = r.name, r.name, ""
+	r.Report.Step("renamed")
+	return nil
+}
+
+// forgetFormerNames clears away what is left of a name that no container has any more.
+func (s *session) forgetFormerNames(ctx context.Context) error {
+	for _, name := range s.book().Owner.Former {
+		if slices.ContainsFunc(s.world.Containers, func(c facts.Container) bool { return c.Project == name }) {
+			continue
+		}
+		if s.world.View.Book(name) == nil {
+			if err := s.host.Abandon(ctx, name); err != nil {
+				return err
+			}
+		}
+		if err := s.updateOwner(ctx, func(o *ledger.Owner) { o.Former = decide.Filter(o.Former, func(n string) bool { return n != name }) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/engine"
+	"github.com/holdfast/holdfast/internal/enroll"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/plan"
+)
+
+// transport is the enrollment machine's way to the ledger and the engine.
+type transport struct {
+	*session
+	// source has the settings of the volumes to create.
+	source *engine.Project
+}
+
+func (s *session) machine(source *engine.Project) enroll.Machine {
+	return enroll.Machine{Transport: transport{s, source}, Fence: s.lease.Fence}
+}
+
+func (t transport) Swap(ctx context.Context, old, next *enroll.Record) error {
+	if err := agent.SwapRecord.Do(ctx, t.vault.Client, agent.Under(t.lease, agent.Swap[enroll.Record]{Old: old, Next: next})); err != nil {
+		return err
+	}
+	book, source := t.book(), cmp.Or(next, old).Volume.Source
+	book.Records = decide.Filter(book.Records, func(r enroll.Record) bool { return r.Volume.Source != source })
+	if next != nil {
+		book.Records = append(book.Records, *next)
+		if old == nil || old.State != next.State {
+			t.Report.Step(string(next.State))
+		}
+	}
+	return nil
+}
+
+func (t transport) Site(ctx context.Context) (enroll.Site, error) {
+	vault, err := agent.Check.On(ctx, t.vault.Client, t.lease)
+	if err != nil {
+		return enroll.Site{}, err
+	}
+	info, err := t.engine.Info(ctx)
+	return enroll.Site{Engine: plan.Digest(info.ID, info.DataRoot), Vault: vault}, err
+}
+
+func (t transport) Create(ctx context.Context, v plan.Volume, nonce string) (string, error) {
+	spec := t.source.VolumeSpec(v)
+	spec.Labels[facts.LabelNonce] = nonce
+	created, err := t.engine.CreateVolume(ctx, spec)
+	if err == nil && created.Nonce == nonce {
+		t.Report.Event("Volume "+v.Source.Name, "Created")
+		t.Report.Step("volume-created")
+	}
+	return created.Nonce, err
+}
+
+func (t transport) Mark(ctx context.Context, marks map[plan.Source]string) error {
+	return t.mark(ctx, agent.Marking{Marks: marks})
+}
+
+// mark passes over sources that do not mount; the look that follows reports them.
+func (s *session) mark(ctx context.Context, m agent.Marking) error {
+	if len(m.Marks) == 0 {
+		return nil
+	}
+	if err := s.refresh(ctx); err != nil {
+		return err
+	}
+	need := s.need(host.Write, s.host.Existing(slices.Collect(maps.Keys(m.Marks)))...)
+	if _, exists := s.host.Volumes[engine.GuardVolume(s.name)]; exists && !m.Remove {
+		need.Gate = s.name // the gate is written next
+	}
+	worker, err := s.host.Worker(ctx, need)
+	if err != nil {
+		return err
+	}
+	m.Marks = maps.Clone(m.Marks)
+	maps.DeleteFunc(m.Marks, func(source plan.Source, _ string) bool { return !worker.Has(source) })
+	return agent.Mark.Do(ctx, worker.Client, agent.Under(s.lease, m))
+}
+
+// need is a worker that can do fenced work on sources.
+func (s *session) need(access host.Access, sources ...plan.Source) host.Need {
+	return host.Need{Vault: host.Write, Sources: host.Sources(access, sources...)}
+}
+
+func (t transport) See(ctx context.Context, sources []plan.Source) (map[plan.Source]enroll.Sighting, error) {
+	questions := make([]facts.Question, len(sources))
+	for i, source := range sources {
+		questions[i].Place.Source = source
+	}
+	surveys, err := t.host.Survey(ctx, questions)
+	if err != nil {
+		return nil, err
+	}
+	// The labels are read last: by then a worker holds the volumes in place.
+	if err := t.refresh(ctx); err != nil {
+		return nil, err
+	}
+	seen := map[plan.Source]enroll.Sighting{}
+	for place, survey := range surveys {
+		t.world.Surveys[place] = survey
+		seen[place.Source] = enroll.Sighting{Survey: survey, Label: t.host.Volumes[place.Source.Name].Nonce}
+	}
+	return seen, nil
+}
+
+func (t transport) Delete(ctx context.Context, source plan.Source) error {
+	if err := t.host.Dismiss(func(w *host.Worker) bool { return w.Has(source) && !w.Pinned }); err != nil {
+		return err
+	}
+	if err := t.engine.RemoveVolume(ctx, source.Name); err != nil {
+		return err
+	}
+	t.Report.Event("Volume "+source.Name, "Removed")
+	t.Report.Step("volume-removed")
+	return nil
+}
+
+// update changes each live record as change says, where that differs.
+func (s *session) update(ctx context.Context, change func(enroll.Record) enroll.Record) error {
+	for _, r := range s.book().Live() {
+		if next := change(r); !same(next, r) {
+			if err := (transport{session: s}).Swap(ctx, &r, &next); err != nil {
+				return fmt.Errorf("record %s: %w", r.Volume.Source, err)
+			}
+		}
+	}
+	return nil
+}
+
+func same(a, b enroll.Record) bool {
+	return a.Volume == b.Volume && a.Content == b.Content && a.Rested == b.Rested && a.Apart == b.Apart && a.Seen.Equal(b.Seen) &&
+		slices.Equal(a.Uses, b.Uses) && (len(a.Work)+len(b.Work) == 0 || reflect.DeepEqual(a.Work, b.Work))
+}
+
+// observed returns a record with what its volume holds now, unless that is the
+// problem: a loss is never written over the memory of what was there.
+func observed(audit decide.Audit, r enroll.Record) enroll.Record {
+	for _, c := range audit.Volumes {
+		if c.Record.Volume.Source == r.Volume.Source && c.Problem == nil {
+			return decide.Observed(r, c.Survey)
+		}
+	}
+	return r
+}
+
+// pin has keepers hold exactly the enrolled volumes.
+func (s *session) pin(ctx context.Context) error {
+	unheld, err := s.host.Keep(ctx, s.name, s.book().Records)
+	for _, source := range unheld {
+		s.note("%s cannot be mounted, so its keeper is not running", source)
+	}
+	s.world.Volumes, s.world.Containers = s.host.Volumes, s.host.Containers
+	return err
+}
+
+// retire deletes and releases the volumes with these ids. It may be repeated.
+func (s *session) retire(ctx context.Context, deleted, released []string) error {
+	machine := s.machine(nil)
+	marks := map[plan.Source]string{}
+	going := decide.Filter(s.book().Live(), func(r enroll.Record) bool {
+		return slices.Contains(deleted, r.Volume.Source.ID()) || slices.Contains(released, r.Volume.Source.ID())
+	})
+	if err := s.shut(ctx, deleted); err != nil {
+		return err
+	}
+	for _, r := range going {
+		end := machine.Release
+		if slices.Contains(deleted, r.Volume.Source.ID()) {
+			end = machine.Condemn
+		} else if r.Identity.Mark != "" {
+			marks[r.Volume.Source] = r.Identity.Mark
+		}
+		if err := end(ctx, r); err != nil {
+			return err
+		}
+		s.out.RetiredVolumes = append(s.out.RetiredVolumes, r.Volume.Source.Name)
+	}
+	if err := s.mark(ctx, agent.Marking{Marks: marks, Remove: true}); err != nil {
+		return err
+	}
+	if len(going) == 0 && !slices.ContainsFunc(s.book().Records, func(r enroll.Record) bool { return r.State == enroll.Retiring }) {
+		return nil
+	}
+	if err := s.pin(ctx); err != nil {
+		return err
+	}
+	return machine.Recover(ctx, slices.Clone(s.book().Records))
+}

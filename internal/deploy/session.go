@@ -1,0 +1,259 @@
+// Package deploy runs Holdfast's commands: load, compile, observe, decide, act,
+// record. Every command that changes anything takes the owner's lock and a new
+// fence, first settles what an earlier one left, and keeps a checkpoint from
+// which the next can finish or undo it.
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/engine"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/guard"
+	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/store"
+)
+
+// Reporter is how a command speaks with its user while it runs.
+type Reporter interface {
+	engine.Reporter
+	// Step names a point between two durable changes, as it is reached.
+	Step(name string)
+	Say(text string)
+	// Progress reports long work, in bytes. A total of 0 is not known yet.
+	Progress(what string, done, total int64)
+	// Confirm shows the items and asks. It reports false if there is nobody to ask.
+	Confirm(question string, items []string) (yes, asked bool)
+}
+
+// Options are common to all commands.
+type Options struct {
+	Files  engine.Files
+	Report Reporter
+	// Agent and Vault are as in host.Options. StateDir is where this client
+	// remembers which vault it last saw.
+	Agent, Vault, StateDir string
+	// Yes answers every question.
+	Yes bool
+	// NoRestorePoint goes on without one, after asking.
+	NoRestorePoint bool
+	// LockWait bounds the wait for another client.
+	LockWait time.Duration
+	// Settle is how long a container with no health check must stay up.
+	Settle time.Duration
+	// HealthWait bounds the wait for health.
+	HealthWait time.Duration
+	// Grace overrides each service's stop_grace_period.
+	Grace *time.Duration
+}
+
+// session is one command on one project.
+type session struct {
+	Options
+	out    *receipt.Receipt
+	engine *engine.Engine
+	host   *host.Host
+
+	name string
+	// project is nil if the files could not be read and the command can do without.
+	project  *engine.Project
+	compiled *plan.Plan
+	memory   memory
+
+	// vault reads the ledger; once locked is set, it holds the lock and writes too.
+	vault  *host.Worker
+	locked bool
+	lease  ledger.Lease
+	// former is the name of the owner that `mv` is about to rename.
+	former string
+
+	world *decide.World
+	gate  guard.Gate
+	// layersRead is when world.Layers was last added to.
+	layersRead time.Time
+}
+
+// run opens a session, runs a command in it, and classifies its error.
+func run(ctx context.Context, o Options, command string, fn func(*session) error) (*receipt.Receipt, error) {
+	s := &session{Options: o, out: &receipt.Receipt{Command: command}}
+	var err error
+	if s.engine, err = engine.Open(o.Report); err != nil {
+		return s.out, err
+	}
+	defer s.engine.Close()
+	err = fn(s)
+	if s.host != nil {
+		s.summarise()
+		if failure := s.host.Close(ctx); failure != nil && err == nil {
+			o.Report.Warn("a helper could not be removed: " + failure.Error())
+		}
+	}
+	if s.lease.Fence != 0 && unsure(err) {
+		err = fault.As(fault.ErrUncertain, err)
+	} else if errors.Is(err, context.Canceled) {
+		err = fault.As(err, errors.New("interrupted"))
+	}
+	return s.out, err
+}
+
+// unsure reports whether err leaves it open what took effect.
+func unsure(err error) bool {
+	return errors.Is(err, store.ErrUncertain) || errors.Is(err, store.ErrStaleFence) || errors.Is(err, wire.ErrLost) || engine.Disconnected(err)
+}
+
+func (s *session) summarise() {
+	if s.world == nil || s.name == "" {
+		return
+	}
+	s.out.Project, s.out.State = s.name, "unmanaged"
+	if s.project != nil {
+		s.out.Root = s.project.Root
+	}
+	if book := s.world.Book; book.Managed() && book.Damage == "" && book.Project == s.name {
+		s.out.Root, s.out.Generation, s.out.State = book.Owner.Root, book.Owner.Generation, string(book.Owner.Outcome)
+	}
+}
+
+func (s *session) note(format string, args ...any) {
+	if text := fmt.Sprintf(format, args...); !slices.Contains(s.out.Notes, text) {
+		s.out.Notes = append(s.out.Notes, text)
+	}
+}
+
+// open loads the project and takes a first look, without a lock.
+func (s *session) open(ctx context.Context, selection engine.Selection) (err error) {
+	if s.project, err = s.engine.Load(ctx, s.Files, selection); err != nil {
+		return err
+	}
+	s.name = s.project.Name()
+	if err := s.connect(ctx); err != nil {
+		return err
+	}
+	if err := s.compile(ctx, nil); err != nil {
+		return err
+	}
+	return s.look(ctx, sourcesOf(s.compiled.Volumes))
+}
+
+// find is open for a command that needs only to know which project is meant,
+// and so still works when the files are broken or gone.
+func (s *session) find(ctx context.Context) error {
+	unreadable := s.open(ctx, engine.Selection{})
+	if !errors.Is(unreadable, fault.ErrInput) {
+		return unreadable
+	}
+	s.name, s.project, s.compiled = cmp.Or(s.name, s.Files.Name, os.Getenv("COMPOSE_PROJECT_NAME")), nil, nil
+	if s.host == nil && s.connect(ctx) != nil {
+		return unreadable
+	}
+	if err := s.look(ctx, nil); err != nil {
+		return err
+	}
+	here := decide.Filter(s.world.View.Books, func(b ledger.Book) bool { return b.Owner.Root == s.folder() })
+	if s.name == "" && len(here) == 1 {
+		s.name = here[0].Project
+		if err := s.reload(ctx); err != nil {
+			return err
+		}
+	}
+	if s.world.Book == nil {
+		return unreadable
+	}
+	s.note("going by the ledger alone, since the files cannot be used: %v", unreadable)
+	return nil
+}
+
+// folder is the project's folder, with links resolved.
+func (s *session) folder() string {
+	if s.project != nil {
+		return s.project.Root
+	}
+	dir := s.Files.Directory
+	if dir == "" && len(s.Files.Paths) > 0 {
+		dir = filepath.Dir(s.Files.Paths[0])
+	}
+	dir, _ = filepath.Abs(dir)
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		return resolved
+	}
+	return dir
+}
+
+func (s *session) connect(ctx context.Context) (err error) {
+	if s.memory, err = recall(s.StateDir, s.engine.Address(), s.name); err != nil {
+		return err
+	}
+	h, err := host.Connect(ctx, s.engine, host.Options{Agent: s.Agent, Vault: s.Vault, Remembered: s.memory.Path})
+	if err == nil {
+		s.host = h
+	}
+	return err
+}
+
+func sourcesOf(volumes []plan.Volume) []plan.Source {
+	var sources []plan.Source
+	for _, v := range volumes {
+		if v.Class.Guarded() {
+			sources = append(sources, v.Source)
+		}
+	}
+	return sources
+}
+
+// look reads the ledger for the first time. The sources are those that will be surveyed.
+func (s *session) look(ctx context.Context, sources []plan.Source) error {
+	worker, view, err := s.host.FindVault(ctx, s.name, sources)
+	if err != nil {
+		return err
+	}
+	s.vault = worker
+	return s.adoptView(ctx, view)
+}
+
+// reload reads the engine and the ledger again, and forgets every survey.
+func (s *session) reload(ctx context.Context) error {
+	if err := s.host.Refresh(ctx); err != nil {
+		return err
+	}
+	var view ledger.View
+	if s.vault != nil {
+		var err error
+		if view, err = agent.Read.On(ctx, s.vault.Client, cmp.Or(s.former, s.name)); err != nil {
+			return err
+		}
+	}
+	return s.adoptView(ctx, view)
+}
+
+// book is the owner's book. It is not nil once begin has run.
+func (s *session) book() *ledger.Book { return s.world.Book }
+
+// confirm asks before live data is discarded.
+func (s *session) confirm(question string, items []string) error {
+	if s.Yes {
+		return nil
+	}
+	yes, asked := s.Report.Confirm(question, items)
+	if yes {
+		return nil
+	}
+	refusal := fault.Refusal{Code: fault.NeedsConsent, Subject: s.name, Cause: "the answer was no"}
+	if !asked {
+		refusal.Cause = "this needs an answer, and there is no terminal to ask on: " + question
+	}
+	refusal.WaysOut = []fault.WayOut{{When: "To agree", Again: []string{"--yes"}}}
+	return fault.Refuse(refusal)
+}

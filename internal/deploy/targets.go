@@ -1,0 +1,184 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/git"
+	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/mark"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/point"
+	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/store"
+)
+
+// destination returns the volume that a stored one goes back into. After a
+// rename, that is the one with the same key, or at the same path of a service.
+func (r *rollout) destination(stored point.Volume, whole bool) *plan.Volume {
+	then, now := r.rewind.manifest.Plan, r.book().Plan
+	if whole {
+		return then.Volume(stored.Source)
+	} else if v := now.Volume(stored.Source); v != nil {
+		return v
+	}
+	for _, s := range then.Services {
+		for _, m := range s.Mounts {
+			if current := now.Service(s.Name); m.Source == stored.Source && current != nil && m.Subpath == "" {
+				if place, ok := plan.Resolve(current.MountsOf(max(1, m.Replica)), m.Target); ok && place.Path == "" {
+					return now.Volume(place.Source)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// chooseTargets picks the volumes to rewind, and what to leave alone in them.
+func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole bool) error {
+	w, unmatched := r.rewind, slices.Clone(what.Volumes)
+	for _, stored := range w.manifest.Volumes {
+		v := r.destination(stored, whole)
+		means := func(text string) bool { return decide.Names(text, stored.Volume) || v != nil && decide.Names(text, *v) }
+		named := slices.ContainsFunc(what.Volumes, means)
+		unmatched = slices.DeleteFunc(unmatched, means)
+		if v == nil && named {
+			v = &stored.Volume
+		}
+		if v == nil || !named && (!whole && len(what.Volumes) > 0 || r.holdBack(stored, *v)) || slices.Contains(r.intent.Rewind, v.Source) {
+			continue
+		}
+		if r.wanted.Volume(v.Source) == nil {
+			r.wanted.Volumes = append(r.wanted.Volumes, *v)
+		}
+		r.wanted.Volume(v.Source).MustExist = false
+		r.intent.Rewind, w.files[v.Source] = append(r.intent.Rewind, v.Source), stored.Type == mark.File
+		w.targets = append(w.targets, agent.Rewind{
+			Project: r.name, Snapshot: w.point.ID, Path: what.Path, Check: true,
+			Tree: agent.Tree{Source: v.Source, Name: stored.Name(), Spare: r.spare(ctx, *v, what.Path, named)},
+		})
+	}
+	if len(unmatched) > 0 {
+		return fault.Inputf("restore point %s does not hold %s", w.point.Short(), unmatched[0])
+	}
+	for _, v := range w.manifest.Plan.Volumes {
+		if v.Class == plan.Bulk {
+			r.note("%s is bulk, so it is in no restore point and stays as it is", v.Source)
+		}
+	}
+	return nil
+}
+
+// holdBack reports whether a volume is rewound only when it is named.
+func (r *rollout) holdBack(stored point.Volume, v plan.Volume) bool {
+	why := ""
+	switch others := r.world.SharedWith(v); {
+	case stored.Class == plan.Input || v.Class == plan.Input:
+		return true
+	case stored.Broken:
+		why = "it was not intact when the point was taken"
+	case stored.Class == plan.Code || v.Class == plan.Code:
+		why = "it holds source files"
+	case slices.Contains(r.projectFiles(), v.Backing):
+		why = "it is one of the project's own files"
+	case others != "":
+		why = "it is shared with " + others
+	default:
+		return false
+	}
+	r.note("%s stays as it is, since %s; `--volume %s` rewinds it", v.Source, why, fault.Shell(v.Source.Name))
+	return true
+}
+
+func (r *rollout) projectFiles() []string {
+	files := append([]string{path.Join(r.source.Folder(), ".env")}, r.source.Sources()...)
+	if r.project != nil {
+		files = append(files, r.project.Sources()...)
+	}
+	return files
+}
+
+// spare lists what a restore leaves alone in a bind, unless part names it.
+func (r *rollout) spare(ctx context.Context, v plan.Volume, part string, named bool) []string {
+	if v.Backing == "" {
+		return nil
+	}
+	own := below(v, r.projectFiles())
+	// A repository at the top of a bind is the app's own, unless the project is in it.
+	if plan.Within(r.source.Folder(), v.Backing) || v.Class == plan.Code {
+		own = slices.Concat(own, []string{".git"}, below(v, []string{path.Join(r.source.Folder(), ".git")}))
+	}
+	if !named && !r.rewind.files[v.Source] {
+		own = append(own, git.Tracked(ctx, v.Backing)...)
+	}
+	own = slices.DeleteFunc(own, func(p string) bool { return part != "" && plan.Within("/"+part, "/"+p) })
+	return slices.Concat(own, r.nested(v, slices.Concat(r.liveVolumes(), r.rewind.manifest.Plan.Volumes), true))
+}
+
+// refuseEmptyStart refuses to make a volume anew that the point will not fill.
+func (r *rollout) refuseEmptyStart() error {
+	var refusals fault.Refusals
+	for _, v := range r.Plan.Volumes {
+		partly := slices.ContainsFunc(r.rewind.targets, func(t agent.Rewind) bool { return t.Tree.Source == v.Source })
+		if r.Volumes[v.Source] == decide.Create && v.Class.Guarded() && !partly && len(r.Plan.Active()) > 0 {
+			refusals = append(refusals, fault.Refusal{
+				Code: fault.Missing, Subject: v.Source.Name, Cause: fmt.Sprintf("%s is gone, and this would not bring it back", v.Source),
+				Expected: "it to be there, or to be restored", Found: "nothing",
+				WaysOut: []fault.WayOut{
+					{When: "If the point holds it (`holdfast diff` lists what it does)", Again: []string{"--volume", v.Source.Name}},
+					fault.Run("To bring back the rest of the data, for the files as they are now", "restore", r.rewind.point.Short()),
+				},
+			})
+		}
+	}
+	return refusals.Err()
+}
+
+// preview reads all that the restore needs, shows what it would change, and asks.
+func (r *rollout) preview(ctx context.Context) error {
+	w := r.rewind
+	worker, err := r.host.Worker(ctx, r.need(host.Write, r.host.Existing(r.intent.Rewind)...))
+	if err != nil {
+		return err
+	}
+	r.out.Changes = []receipt.Changes{}
+	var items []string
+	for _, t := range w.targets {
+		source := t.Tree.Source
+		if !worker.Has(source) {
+			t.Into = "absent" // compared with nothing, which still checks the point
+		}
+		changes, err := agent.Preview.Watched(ctx, worker.Client, t, r.watch("Checking "+source.Name))
+		if errors.Is(err, store.ErrMissing) {
+			return fault.Inputf("restore point %s has no %s in %s", w.point.Short(), t.Path, source)
+		} else if err != nil {
+			return explainDamage(w.point, err)
+		}
+		entry := describeChanges(source.Name, changes)
+		r.out.Changes, items = append(r.out.Changes, entry), append(items, summarise(entry)...)
+	}
+	for _, step := range r.Services {
+		if step.Action != decide.Keep && step.Action != decide.Start {
+			items = append(items, fmt.Sprintf("service %s: %s", step.Name, step.Action))
+		}
+	}
+	return r.confirm(fmt.Sprintf("Go back to restore point %s of %s?", w.point.Short(), w.point.Time.Local().Format("2006-01-02 15:04:05")), items)
+}
+
+// summarise says what a restore does to one volume, with the first files that it removes.
+func summarise(c receipt.Changes) []string {
+	const shown = 10
+	lines := []string{fmt.Sprintf("%s: %d to bring back, %d to rewrite, %d newer to remove", c.Volume, c.Added, c.Modified, c.Removed)}
+	for _, change := range c.Paths {
+		if change.Kind == "removed" && len(lines) <= shown {
+			lines = append(lines, "  remove "+change.Path)
+		}
+	}
+	return lines
+}

@@ -1,0 +1,231 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/engine"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/receipt"
+)
+
+// UpOptions are the flags of `up` and `plan`.
+type UpOptions struct {
+	engine.Selection
+	ForceRecreate     bool
+	RemoveOrphans     bool
+	RenewAnonVolumes  bool
+	New               bool
+	RollbackOnFailure bool
+}
+
+// rollout is one run of the deploy pipeline: `up`, `mv`, `restore` and
+// `rollback` differ only in the plan and the intent that they bring to it.
+type rollout struct {
+	*session
+	power  decide.Power
+	intent decide.Intent
+	// source and wanted are the project and the plan to deploy.
+	source *engine.Project
+	wanted *plan.Plan
+	// rewind is set for a restore or rollback.
+	rewind *rewind
+
+	*decide.Deployment
+}
+
+func (s *session) rolloutOfFiles(o UpOptions) *rollout {
+	r := &rollout{session: s, power: decide.Deploy, source: s.project}
+	r.intent = decide.Intent{RemoveOrphans: o.RemoveOrphans || s.project.Switch("COMPOSE_REMOVE_ORPHANS"), RenewUnnamed: o.RenewAnonVolumes}
+	if o.ForceRecreate || o.RenewAnonVolumes {
+		if r.intent.Force = o.Services; len(o.Services) == 0 {
+			r.intent.Force = s.project.Services()
+		}
+	}
+	if o.New {
+		r.power = decide.BeginNew
+	}
+	return r
+}
+
+// Plan reports what Up would do, and changes nothing.
+func Plan(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "plan", func(s *session) error {
+		if err := s.open(ctx, up.Selection); err != nil {
+			return err
+		}
+		if s.book().Unsettled() {
+			s.note("a command is at work on this project, or was cut short; `up` would wait for it or settle it first")
+		}
+		r := s.rolloutOfFiles(up)
+		err := r.decide(ctx)
+		if r.Deployment != nil {
+			if s.project.Refreshes() {
+				r.Unknown = append(r.Unknown, "a pull or build may bring new images, which would recreate their services")
+			}
+			r.describe()
+		}
+		return err
+	})
+}
+
+// Up deploys the project, and waits until it is healthy.
+func Up(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "up", func(s *session) error {
+		if err := s.open(ctx, up.Selection); err != nil {
+			return err
+		}
+		err := s.rolloutOfFiles(up).run(ctx)
+		var failure *fault.Failure
+		if !up.RollbackOnFailure || !errors.As(err, &failure) || s.out.RestorePoint == nil || ctx.Err() != nil {
+			return err
+		}
+		s.Report.Say("The deploy failed; rolling back")
+		s.Yes = true
+		if err := s.rewind(ctx, RewindOptions{Point: s.book().Owner.Before}, true); err != nil {
+			return fmt.Errorf("%w; the rollback failed too: %v", failure, err) //nolint:errorlint // a refusal here did not leave things unchanged
+		}
+		return &fault.Failure{Err: fmt.Errorf("%w; it was rolled back", failure.Err), Logs: failure.Logs}
+	})
+}
+
+// decide returns the refusals as an error, and leaves the decision in r.
+func (r *rollout) decide(ctx context.Context) error {
+	if err := r.admit(r.power); err != nil {
+		return err
+	}
+	wanted := cmp.Or(r.wanted, r.compiled)
+	drift, err := r.engine.Drift(ctx, r.source, wanted, r.world.Containers)
+	if err != nil {
+		return err
+	}
+	in := decide.Input{World: r.world, Intent: r.intent, Plan: wanted, Outdated: drift.Outdated, MissingNetworks: drift.MissingNetworks}
+	err = r.resolve(ctx, func() (*decide.Verdict, error) {
+		d, err := decide.Up(in)
+		if err != nil {
+			return nil, err
+		}
+		r.Deployment = d
+		return &d.Verdict, nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.Refusals.Err()
+}
+
+func refused(err error) bool { return errors.As(err, new(fault.Refusals)) }
+
+// run is the whole pipeline for the project's files. Each refusal that needs no
+// new image comes before any pull or build.
+func (r *rollout) run(ctx context.Context) error {
+	err := r.decide(ctx)
+	if err == nil && !r.project.Refreshes() {
+		if quiet, err := r.quiet(ctx); err != nil || quiet {
+			return err
+		}
+	}
+	// Without the lock, a refusal may be only the sight of another client at work.
+	if r.vault != nil && (refused(err) || r.book().Unsettled()) {
+		err = r.decideUnderLock(ctx, outfit{gate: true})
+	}
+	if err != nil {
+		return err
+	}
+	if len(r.Unknown) > 0 || r.project.Refreshes() {
+		if err := r.engine.Fetch(ctx, r.project); err != nil {
+			return fmt.Errorf("pull and build: %w", err)
+		}
+		r.Report.Step("fetched")
+		if err := r.compile(ctx, nil); err != nil {
+			return err
+		}
+	}
+	for _, s := range r.compiled.Services {
+		if s.Image != "" && s.ImageID == "" {
+			return fmt.Errorf("service %s: the engine has no image %s, and it may not be pulled or built", s.Name, s.Image)
+		}
+	}
+	if err := r.decideUnderLock(ctx, r.outfit()); err != nil {
+		return err
+	}
+	if quiet, err := r.quiet(ctx); err != nil || quiet {
+		return err
+	}
+	return r.apply(ctx)
+}
+
+func (r *rollout) outfit() outfit {
+	volumes := slices.Concat(r.Plan.Volumes, r.liveVolumes())
+	return outfit{gate: true, volumes: decide.Filter(volumes, func(v plan.Volume) bool {
+		return r.Plan.Volume(v.Source) != nil || len(r.Retire) == 0 && !r.intent.Carry && !v.Origin.Unnamed()
+	})}
+}
+
+func (r *rollout) decideUnderLock(ctx context.Context, o outfit) error {
+	if err := r.take(ctx, r.power, o); err != nil {
+		return err
+	}
+	return r.decide(ctx)
+}
+
+// quiet reports whether there is nothing to do at all, not even to record.
+func (r *rollout) quiet(ctx context.Context) (bool, error) {
+	book := r.book()
+	if !r.Idle() || !book.Managed() || book.Unsettled() || book.Owner.Outcome != ledger.Healthy || !r.Plan.Same(book.Plan) || r.intent.Carry && book.Owner.Root != r.Plan.Root ||
+		!r.host.Kept(r.name, book.Records) || !r.gateIs(r.gateFor(r.Plan, outside(r.Plan))) ||
+		slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Ailing && !outside(r.Plan)(c) }) {
+		return false, nil
+	}
+	for _, record := range book.Live() {
+		next := decide.Attach(record, r.Plan)
+		if survey, seen := r.world.Surveys[plan.Place{Source: record.Volume.Source}]; seen && r.Volumes[record.Volume.Source] == decide.Keep {
+			next = decide.Observed(next, survey)
+		}
+		if !same(next, record) {
+			return false, nil
+		}
+	}
+	r.describe()
+	r.remember(ctx, r.name, true)
+	return true, nil
+}
+
+// describe puts the decision into the receipt.
+func (r *rollout) describe() {
+	out := r.out
+	out.Services, out.Volumes, out.Carried, out.Unknown = nil, nil, nil, r.Unknown
+	for _, note := range r.Notes {
+		r.note("%s", note)
+	}
+	for _, step := range r.Services {
+		entry := receipt.Service{Name: step.Name, Action: string(step.Action), Reason: step.Reason}
+		if s := r.Plan.Service(step.Name); s != nil {
+			entry.Image, entry.ImageID = s.Image, s.ImageID
+		}
+		out.Services = append(out.Services, entry)
+	}
+	mounts := map[plan.Source][]receipt.Mount{}
+	for _, s := range r.Plan.Active() {
+		for _, m := range s.Mounts {
+			mounts[m.Source] = append(mounts[m.Source], receipt.Mount{Service: s.Name, Target: m.Target, ReadOnly: m.ReadOnly})
+		}
+	}
+	for _, v := range r.Plan.Volumes {
+		if action, decided := r.Volumes[v.Source]; decided {
+			entry := receipt.Describe(v)
+			entry.Action, entry.Mounts, entry.Database = string(action), mounts[v.Source], r.world.Surveys[plan.Place{Source: v.Source}].Content.Database
+			out.Volumes = append(out.Volumes, entry)
+		}
+	}
+	for _, c := range r.Carries {
+		out.Carried = append(out.Carried, c.String())
+	}
+}

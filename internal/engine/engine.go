@@ -1,0 +1,146 @@
+// Package engine is Holdfast's one door to the Docker and Compose SDKs.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/cli/cli/command"
+	"github.com/docker/cli/cli/config"
+	"github.com/docker/cli/cli/flags"
+	"github.com/moby/moby/client"
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/pflag"
+
+	"github.com/holdfast/holdfast/internal/fault"
+)
+
+// Reporter receives what the SDKs have to say.
+type Reporter interface {
+	// Event is a change of state, such as "Container shop-db-1" being "Started".
+	Event(subject, text string)
+	Warn(text string)
+	// Output takes a build's log.
+	Output() io.Writer
+}
+
+// Engine is a Docker engine, as DOCKER_HOST or the current context names it.
+type Engine struct {
+	cli    *command.DockerCli
+	report Reporter
+	// raw checks no fence. It is for looking, and for Holdfast's own helpers.
+	raw client.APIClient
+	api *fenced
+}
+
+// Open reads the client's configuration. It does not connect.
+func Open(report Reporter) (*Engine, error) {
+	options := flags.NewClientOptions()
+	set := pflag.NewFlagSet("docker", pflag.ContinueOnError)
+	options.InstallFlags(set) // the only way to the defaults from DOCKER_TLS_VERIFY and its kin
+	options.SetDefaultOptions(set)
+	cli, err := command.NewDockerCli(command.WithCombinedStreams(report.Output()))
+	if err != nil {
+		return nil, err
+	}
+	raw, err := command.NewAPIClientFromFlags(options, config.LoadDefaultConfigFile(io.Discard))
+	if err != nil {
+		return nil, fault.Inputf("choose a Docker engine: %w", err)
+	}
+	if err := cli.Initialize(options, command.WithAPIClient(raw)); err != nil {
+		return nil, err
+	}
+	routeWarnings(report)
+	return &Engine{cli: cli, report: report, raw: raw, api: &fenced{APIClient: raw}}, nil
+}
+
+// Address is the engine's address, or the name of its context.
+func (e *Engine) Address() string {
+	if name := e.cli.CurrentContext(); name != command.DefaultContextName {
+		return "context " + name
+	}
+	return cmp.Or(os.Getenv(client.EnvOverrideHost), client.DefaultDockerHost)
+}
+
+// Fence makes every later call that changes the app's containers, networks
+// or volumes ask check first. Docker itself knows no fence.
+func (e *Engine) Fence(check func(context.Context) error) { e.api.check = check }
+
+// Close releases the connections.
+func (e *Engine) Close() error { return e.raw.Close() }
+
+// Info is who an engine is.
+type Info struct {
+	ID       string
+	DataRoot string
+	// Arch is in Go's spelling.
+	Arch string
+	Now  time.Time
+}
+
+// Info asks the engine who it is.
+func (e *Engine) Info(ctx context.Context) (Info, error) {
+	const patience = 30 * time.Second
+	asking, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	reply, err := e.raw.Info(asking, client.InfoOptions{})
+	if err != nil {
+		return Info{}, fmt.Errorf("cannot reach the Docker engine at %s: %w", e.Address(), err)
+	}
+	if reply.Info.OSType != "linux" {
+		return Info{}, fault.Inputf("the engine runs %s containers; Holdfast needs Linux ones", reply.Info.OSType)
+	}
+	info := Info{ID: reply.Info.ID, DataRoot: reply.Info.DockerRootDir, Arch: reply.Info.Architecture}
+	if arch, differs := map[string]string{"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}[info.Arch]; differs {
+		info.Arch = arch
+	}
+	info.Now, err = time.Parse(time.RFC3339Nano, reply.Info.SystemTime)
+	return info, err
+}
+
+// Disconnected reports whether err leaves it open what the engine did.
+func Disconnected(err error) bool {
+	var socket *net.OpError
+	return client.IsErrConnectionFailed(err) || errors.As(err, &socket) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET)
+}
+
+// gone makes the absence of a thing no error.
+func gone(err error) error {
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// warnings passes on what the SDKs log, each line once.
+type warnings struct {
+	report Reporter
+	seen   sync.Map
+}
+
+func routeWarnings(report Reporter) {
+	logrus.SetOutput(io.Discard)
+	logrus.StandardLogger().ReplaceHooks(logrus.LevelHooks{})
+	logrus.AddHook(&warnings{report: report})
+}
+
+func (w *warnings) Levels() []logrus.Level {
+	return []logrus.Level{logrus.ErrorLevel, logrus.WarnLevel}
+}
+
+func (w *warnings) Fire(entry *logrus.Entry) error {
+	if _, repeated := w.seen.LoadOrStore(entry.Message, true); !repeated {
+		w.report.Warn(entry.Message)
+	}
+	return nil
+}

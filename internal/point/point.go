@@ -1,0 +1,200 @@
+// Package point describes restore points: what one holds, and which are kept.
+// docs/formats.md gives the layout.
+package point
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/mark"
+	"github.com/holdfast/holdfast/internal/plan"
+)
+
+// The files of a restore point, beside its volumes.
+const (
+	ManifestFile = "holdfast/manifest.json"
+	RenderedFile = "holdfast/rendered.json"
+	ProjectDir   = "project"
+	LayersDir    = "layers"
+	// ImageFile is the one file of a snapshot that holds an image.
+	ImageFile = "image.tar"
+)
+
+// Point is a restore point, as its snapshot's tags describe it.
+type Point struct {
+	ID   string    `json:"id"`
+	Time time.Time `json:"time"`
+	Name string    `json:"name,omitempty"`
+	// Reason is the command that took it.
+	Reason     string `json:"reason"`
+	Generation uint64 `json:"generation"`
+	// Incomplete is set if a volume was missing, replaced or emptied.
+	Incomplete bool `json:"incomplete"`
+	// Bytes is the size of its volumes.
+	Bytes  int64    `json:"bytes"`
+	Images []string `json:"images"`
+}
+
+// Short is the id as it is shown.
+func (p Point) Short() string { return p.ID[:min(8, len(p.ID))] }
+
+const pointTag, imageTag = "holdfast", "saved-image="
+
+// Tags returns the snapshot's tags.
+func (p Point) Tags() []string {
+	tags := []string{pointTag, "reason=" + p.Reason, fmt.Sprintf("generation=%d", p.Generation), fmt.Sprintf("bytes=%d", p.Bytes)}
+	if p.Name != "" {
+		tags = append(tags, "name="+p.Name)
+	}
+	if p.Incomplete {
+		tags = append(tags, "incomplete")
+	}
+	for _, id := range p.Images {
+		tags = append(tags, "image="+id)
+	}
+	return tags
+}
+
+// ImageTags returns the tags of a snapshot that holds an image.
+func ImageTags(id string) []string { return []string{imageTag + id} }
+
+// Catalog is what an owner's repository holds.
+type Catalog struct {
+	// Points are oldest first.
+	Points []Point
+	// Images maps a saved image's id to its snapshot.
+	Images map[string]string
+	// Damaged lists snapshots that cannot be read.
+	Damaged []string
+}
+
+// Add notes a snapshot. Those that others made with restic are left out.
+func (c *Catalog) Add(id string, at time.Time, tags []string) {
+	p := Point{ID: id, Time: at, Incomplete: slices.Contains(tags, "incomplete"), Images: []string{}}
+	for _, tag := range tags {
+		switch key, value, _ := strings.Cut(tag, "="); key + "=" {
+		case "reason=":
+			p.Reason = value
+		case "name=":
+			p.Name = value
+		case "generation=":
+			p.Generation, _ = strconv.ParseUint(value, 10, 64)
+		case "bytes=":
+			p.Bytes, _ = strconv.ParseInt(value, 10, 64)
+		case "image=":
+			p.Images = append(p.Images, value)
+		case imageTag:
+			if c.Images == nil {
+				c.Images = map[string]string{}
+			}
+			c.Images[value] = id
+		}
+	}
+	if slices.Contains(tags, pointTag) {
+		c.Points = append(c.Points, p)
+	}
+}
+
+// Newest returns the newest point, a complete one if there is any, or nil.
+func (c Catalog) Newest() *Point {
+	for i, p := range slices.Backward(c.Points) {
+		if !p.Incomplete {
+			return &c.Points[i]
+		}
+	}
+	if len(c.Points) == 0 {
+		return nil
+	}
+	return &c.Points[len(c.Points)-1]
+}
+
+// Find returns the point with a name, or with an id that begins with text.
+func (c Catalog) Find(text string) (Point, error) {
+	const shortest = 4
+	var found []Point
+	for _, p := range c.Points {
+		if p.Name == text {
+			return p, nil
+		} else if len(text) >= shortest && strings.HasPrefix(p.ID, text) {
+			found = append(found, p)
+		}
+	}
+	if len(found) != 1 {
+		return Point{}, fault.Inputf("%d restore points answer to %q; `holdfast snapshots` lists them", len(found), text)
+	}
+	return found[0], nil
+}
+
+// CheckName holds a point's name to what a restic tag can carry.
+func CheckName(name string) error {
+	if len(name) > 64 || plan.CheckVolumeName(name+"x") != nil {
+		return fault.Inputf("%q is not a valid name: use up to 64 letters, digits, '_', '.' or '-', and begin with a letter or digit", name)
+	}
+	return nil
+}
+
+// ManifestVersion is the format of the manifests that are written.
+const ManifestVersion = 1
+
+// Manifest says what a restore point holds.
+type Manifest struct {
+	Version int
+	// Plan is the generation that was running. It is checked again when read.
+	Plan *plan.Plan
+	// Services lists those that had containers.
+	Services []string
+	Volumes  []Volume
+	// Digests maps an image's id to its names in registries.
+	Digests map[string][]string
+	Layers  []Layer
+}
+
+// Volume is one volume in a point.
+type Volume struct {
+	plan.Volume
+	Type    mark.Type
+	Content facts.Content
+	// Broken is set if it was not as enrolled, and so is restored only by name.
+	Broken bool
+}
+
+// Name is the volume's folder in the snapshot.
+func (v Volume) Name() string { return FolderOf(v.Source) }
+
+// FolderOf names a source's folder in a snapshot.
+func FolderOf(source plan.Source) string {
+	if source.Kind == plan.KindVolume {
+		return source.Name
+	}
+	// No volume's name has a plus sign.
+	base := []rune(path.Base(source.Name))
+	return fmt.Sprintf("%s+%.8s", string(base[:min(len(base), 48)]), source.ID())
+}
+
+// Layer is what one container had written outside its mounts.
+type Layer struct {
+	Service string
+	Replica int
+}
+
+// File is the tar's path in the snapshot.
+func (l Layer) File() string { return fmt.Sprintf("%s/%s-%d.tar", LayersDir, l.Service, l.Replica) }
+
+// Validate checks a manifest that was read.
+func (m Manifest) Validate() error {
+	if m.Version != ManifestVersion || m.Plan == nil {
+		return fmt.Errorf("the restore point has format %d, and this Holdfast knows %d", m.Version, ManifestVersion)
+	}
+	err := m.Plan.Validate()
+	for _, v := range m.Volumes {
+		err = cmp.Or(err, v.Source.Validate())
+	}
+	return err
+}
