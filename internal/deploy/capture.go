@@ -288,7 +288,7 @@ func (c *capture) finish(ctx context.Context) error {
 	if disturbed != "" {
 		c.note("the restore point is not of one instant: %s", disturbed)
 	}
-	c.Report.Step("captured")
+	c.Report.Step("last-pass")
 	c.point.Bytes = pass.Bytes
 	committed, err := agent.Commit.On(ctx, c.worker.Client, c.point)
 	if err != nil {
