@@ -223,7 +223,7 @@ func (d *deployer) checkStorage(v plan.Volume) {
 			Cause:    fmt.Sprintf("%s is a %s database mounted as a single file, so its log stays in the container and is lost with it", v.Source.Name, seen.Content.Database),
 			Expected: "a mount of the whole folder", Found: "a mount of the file at " + target,
 			WaysOut: []fault.WayOut{
-				{When: "To mount its folder in place of the file", Edit: serviceEdit(s.Name, "volumes: ["+yamlText(path.Dir(v.Source.Name)+":"+path.Dir(target))+"]"), Args: []string{"mv"}},
+				MountFolder(s.Name, v.Source.Name, target),
 				markEphemeral(s.Name, target, "up"),
 			},
 		})
@@ -235,7 +235,7 @@ func (d *deployer) checkStorage(v plan.Volume) {
 		d.refuse(fault.Refusal{
 			Code: fault.Volatile, Subject: v.Source.Name, Cause: fmt.Sprintf("%s is on storage that a reboot clears", v.Source),
 			Expected: "a disk", Found: found + " on temporary storage",
-			WaysOut: []fault.WayOut{mountVolume("To keep it on a volume in place of that", s.Name, target, "mv"), markEphemeral(s.Name, target, "up")},
+			WaysOut: []fault.WayOut{MountDisk(s.Name, target), markEphemeral(s.Name, target, "up")},
 		})
 	case volatile && v.Class.Durable() || volatile && v.Source.Kind == plan.KindVolume:
 		d.note("%s is temporary: a reboot clears it", v.Source)

@@ -52,6 +52,8 @@ func describeContainer(c container.Summary) facts.Container {
 	// An image that Compose built hands its project's labels to any container.
 	if f.Config != "" || f.OneOff {
 		f.Project, f.Service, f.Folder = labels[api.ProjectLabel], labels[api.ServiceLabel], labels[api.WorkingDirLabel]
+		comma := func(r rune) bool { return r == ',' }
+		f.Files, f.EnvFiles = strings.FieldsFunc(labels[api.ConfigFilesLabel], comma), strings.FieldsFunc(labels[api.EnvironmentFileLabel], comma)
 	}
 	for _, name := range c.Names {
 		if strings.Count(name, "/") == 1 { // the others are link aliases

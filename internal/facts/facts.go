@@ -63,6 +63,8 @@ type Container struct {
 	Replica int
 	Folder  string
 	Config  string
+	// Files and EnvFiles are what Compose read to make it.
+	Files, EnvFiles []string
 	// OneOff is set for `compose run` and for hooks.
 	OneOff   bool
 	Image    string
@@ -173,6 +175,17 @@ type Survey struct {
 	Apart bool
 	// Large is set if it was measured and is over the budget for restore points.
 	Large bool
+	// Size is set if it was weighed.
+	Size Size
+	// OwnDisk is set if a bind lies on another file system than the host's root.
+	OwnDisk bool
+}
+
+// Size is the space that files take.
+type Size struct {
+	Bytes int64
+	// AtLeast is set if the count was cut short.
+	AtLeast bool
 }
 
 // Question asks for a survey.
@@ -184,6 +197,8 @@ type Question struct {
 	Name string
 	// Measure asks whether it is over the budget for restore points.
 	Measure bool
+	// Weigh asks for its size, as far as a moment's work can tell.
+	Weigh bool
 }
 
 // LayerFile is a file that a container wrote outside its mounts.

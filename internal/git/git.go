@@ -58,6 +58,16 @@ func Sources(ctx context.Context, paths []string) map[string]bool {
 // HasUntracked reports whether a folder may have files that git does not track,
 // ignored ones included.
 func HasUntracked(ctx context.Context, dir string) bool {
-	files, err := list(ctx, dir, "--others", "--directory", "--no-empty-directory")
+	files, err := untracked(ctx, dir)
 	return err != nil || len(files) > 0
+}
+
+// Cleans reports whether it is known that `git clean -dx` deletes files at or below a path.
+func Cleans(ctx context.Context, p string) bool {
+	files, err := untracked(ctx, p)
+	return err == nil && len(files) > 0
+}
+
+func untracked(ctx context.Context, p string) ([]string, error) {
+	return list(ctx, p, "--others", "--directory", "--no-empty-directory")
 }

@@ -69,6 +69,13 @@ func (w *Worker) seesInPlace(source plan.Source) bool {
 	return strings.HasSuffix(w.roots[agent.Path(source)], "/"+source.Name+"/_data")
 }
 
+// seesOwnDisk reports whether a bind's path in its file system lacks the start
+// of its path on the host, as it does below a mount point.
+func (w *Worker) seesOwnDisk(source plan.Source) bool {
+	root := w.roots[agent.Path(source)]
+	return source.Kind == plan.KindBind && root != "" && root != source.Name && (root == "/" || strings.HasSuffix(source.Name, root))
+}
+
 func (w *Worker) meets(need Need) bool {
 	select {
 	case <-w.Lost():
@@ -279,6 +286,7 @@ func (h *Host) Survey(ctx context.Context, questions []facts.Question) (map[plan
 				answers[i].Sought = q.Name
 			}
 			answers[i].Apart = q.Place.Source.Kind == plan.KindVolume && !w.seesInPlace(q.Place.Source)
+			answers[i].OwnDisk = w.seesOwnDisk(q.Place.Source)
 			surveys[q.Place] = answers[i]
 		}
 	}

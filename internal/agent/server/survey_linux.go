@@ -81,7 +81,19 @@ func look(ctx context.Context, q facts.Question) (facts.Survey, error) {
 		// A tree that cannot be measured is not known to be large, and is copied.
 		_, s.Large, _ = sniff.Measure(ctx, path, sniff.Size{Bytes: agent.BulkBytes, Files: agent.BulkFiles})
 	}
+	if q.Weigh && s.Content.Files {
+		s.Size = weigh(ctx, path)
+	}
 	return s, nil
+}
+
+// weigh gives up on a tree that is huge, slow or partly unreadable, and says so.
+func weigh(ctx context.Context, path string) facts.Size {
+	const maxFiles, patience = 100_000, 2 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	size, over, err := sniff.Measure(ctx, path, sniff.Size{Files: maxFiles})
+	return facts.Size{Bytes: size.Bytes, AtLeast: over || err != nil}
 }
 
 func content(path string, q facts.Question) (facts.Content, error) {
