@@ -148,6 +148,9 @@ func (p *Process) Running() bool {
 	}
 }
 
+// Pid is the command's process id.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
 // Signal sends a signal, unless the command has ended.
 func (p *Process) Signal(signal os.Signal) {
 	p.t.Helper()
