@@ -77,6 +77,14 @@ type Rewind struct {
 	Path, Into string
 	// Check reads all that the restore would need.
 	Check bool
+	// Absent previews a restore into nothing, for a source that is yet to be made.
+	Absent bool
+}
+
+// Disk is the file system that a source is on.
+type Disk struct {
+	Device uint64
+	Free   int64
 }
 
 // Comparison asks what happened since a snapshot: up to another, or else up to the live tree.
@@ -135,6 +143,7 @@ const (
 
 	Preview wire.Call[Rewind, archive.Changes]         = "preview"
 	Restore wire.Call[Leased[Rewind], archive.Changes] = "restore"
+	DiskOf  wire.Call[plan.Source, Disk]               = "disk-of"
 	// Extract writes a snapshot's folder of plain files into a folder of a source.
 	Extract wire.Call[Leased[Rewind], None]        = "extract"
 	Compare wire.Call[Comparison, archive.Changes] = "compare"

@@ -117,6 +117,8 @@ type Changes struct {
 	List                               []Change
 	Unlisted                           int64 // changes that List had no room for
 	Added, Removed, Modified, Metadata Count
+	// Growth is about how much more of the disk the target takes afterwards. Only a dry run sets it.
+	Growth int64
 }
 
 // None reports whether the trees are equal.

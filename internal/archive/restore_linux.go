@@ -2,9 +2,12 @@ package archive
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/holdfast/holdfast/internal/archive/crew"
 	"github.com/holdfast/holdfast/internal/archive/fsys"
@@ -21,6 +24,7 @@ import (
 //
 // The target is made if absent. A single-file source is rewritten in place, or, if the target is
 // a directory, put there under its name. opts.Path keeps its place below the target.
+// If the disk filled up on the way, the changes are only those made until then.
 func Restore(ctx context.Context, r *repo.Repo, snapshot repo.ID, target Source, opts RestoreOptions) (Changes, error) {
 	skip, err := fsys.NewPathSet(slices.Concat(target.Exclude, opts.Keep))
 	if err != nil {
@@ -50,20 +54,35 @@ func Restore(ctx context.Context, r *repo.Repo, snapshot repo.ID, target Source,
 	job := mirror.Job{Target: targetFor(target.Path, root, target.Name), Skip: skip, Only: only}
 	run := func(dry, check bool) (Changes, error) {
 		changes, done := newTally(opts.Limit), new(counter)
+		var growth atomic.Int64
+		if job.Growth = nil; dry {
+			job.Growth = &growth
+		}
 		defer watch(ctx, opts.Progress, done, measureStored(r, chosen))()
 		err := crew.Run(ctx, func(ctx context.Context, team *crew.Crew) error {
 			job.Crew, job.Dry, job.Changed, job.Done = team, dry, changes.add, done.add
 			shared := &restore{r, team, cache, check}
 			return mirror.Run(ctx, job, shared.origin(cache.Top, "", 0), root)
 		})
-		return changes.result(), err
+		result := changes.result()
+		result.Growth = growth.Load()
+		return result, err
 	}
 	if opts.DryRun || opts.Check {
 		if changes, err := run(true, opts.Check); err != nil || opts.DryRun {
 			return changes, err
 		}
 	}
-	return run(false, false)
+	changes, err := run(false, false)
+	if errors.Is(err, syscall.ENOSPC) {
+		// What is yet to be removed may be what makes it fit.
+		job.OnlyFree = true
+		if _, err = run(false, false); err == nil {
+			job.OnlyFree = false
+			_, err = run(false, false)
+		}
+	}
+	return changes, err
 }
 
 // DiffLive returns what has happened to a source since a snapshot. It writes nothing.

@@ -47,8 +47,19 @@ func (s *session) extract(ctx context.Context, what RewindOptions) error {
 	} else if found := seen[plan.Place{Source: target}]; found.Content.Files || found.Presence != facts.Present || len(found.Root.Marks) > 0 {
 		return fault.Inputf("%s is not an empty folder on the engine's host", what.Target)
 	}
+	request := agent.Rewind{Project: s.name, Snapshot: w.point.ID, Path: what.Path, Tree: agent.Tree{Source: target}}
+	for _, v := range volumes {
+		dry := request
+		dry.Tree.Name, dry.Absent, dry.Check = v.Name(), true, true
+		if _, err := s.rehearse(ctx, worker, w, dry, v.Source); err != nil {
+			return err
+		}
+	}
+	if err := checkRoom(ctx, worker, w.growths); err != nil {
+		return err
+	}
 	s.out.Restored, s.out.Changes = &w.point, []receipt.Changes{}
-	return explainDamage(w.point, s.extractInto(ctx, worker, agent.Rewind{Project: s.name, Snapshot: w.point.ID, Path: what.Path, Tree: agent.Tree{Source: target}}, volumes, what))
+	return s.extractInto(ctx, worker, request, volumes, what)
 }
 
 func (s *session) extractInto(ctx context.Context, worker *host.Worker, request agent.Rewind, volumes []point.Volume, what RewindOptions) error {

@@ -13,37 +13,49 @@ import (
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
+	"github.com/holdfast/holdfast/internal/wire"
 )
 
-func imagesOf(p *plan.Plan) []string {
+func imagesOf(plans ...*plan.Plan) []string {
 	ids := []string{}
-	for _, s := range cmp.Or(p, &plan.Plan{}).Services {
-		if s.ImageID != "" && !slices.Contains(ids, s.ImageID) {
-			ids = append(ids, s.ImageID)
+	for _, p := range plans {
+		for _, s := range cmp.Or(p, &plan.Plan{}).Services {
+			if s.ImageID != "" && !slices.Contains(ids, s.ImageID) {
+				ids = append(ids, s.ImageID)
+			}
 		}
 	}
 	return ids
 }
 
-// saveImages copies into the vault those of a plan's images that no registry
+// saveImages copies into the vault those of the plans' images that no registry
 // has, so that a rollback outlives a prune. A failure stops no deploy.
-func (s *session) saveImages(ctx context.Context, p *plan.Plan) {
-	catalog, err := agent.Catalog.On(ctx, s.vault.Client, s.name)
-	for _, id := range imagesOf(p) {
-		if err != nil || catalog.Images[id] != "" || s.NoRestorePoint {
-			continue
-		}
-		image, failure := s.engine.Image(ctx, id)
-		if err = failure; image != nil && len(image.Digests) == 0 {
-			err = s.saveImage(ctx, id, image.Size)
-		}
+func (s *session) saveImages(ctx context.Context, plans ...*plan.Plan) {
+	if s.NoRestorePoint {
+		return
 	}
-	if err != nil && ctx.Err() == nil && !unsure(err) {
-		s.Report.Warn("an image was not copied into the vault, so a prune can take it from a later rollback: " + err.Error())
+	catalog, unreadable := agent.Catalog.On(ctx, s.vault.Client, s.name)
+	for _, id := range imagesOf(plans...) {
+		err := unreadable
+		if err == nil && catalog.Images[id] == "" {
+			err = s.saveImage(ctx, id)
+		}
+		if ctx.Err() != nil || unsure(err) {
+			return
+		} else if errors.Is(err, wire.ErrNoSpace) {
+			err = errors.New("the vault is short of space; the next `holdfast snapshot` tries again")
+		}
+		if err != nil {
+			s.Report.Warn(fmt.Sprintf("image %.19s was not copied into the vault, so `docker image prune` can take it from a later rollback: %v", id, err))
+		}
 	}
 }
 
-func (s *session) saveImage(ctx context.Context, id string, size int64) error {
+func (s *session) saveImage(ctx context.Context, id string) error {
+	image, err := s.engine.Image(ctx, id)
+	if image == nil || len(image.Digests) > 0 {
+		return err
+	}
 	saved, err := s.engine.SaveImage(ctx, id)
 	if err != nil {
 		return err
@@ -53,7 +65,7 @@ func (s *session) saveImage(ctx context.Context, id string, size int64) error {
 		return err
 	}
 	const chunk = 1 << 20
-	out := bufio.NewWriterSize(&upload{ctx: ctx, s: s, size: size}, chunk)
+	out := bufio.NewWriterSize(&upload{ctx: ctx, s: s, size: image.Size}, chunk)
 	if _, err = io.Copy(out, saved); err == nil {
 		err = out.Flush()
 	}

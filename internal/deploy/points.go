@@ -96,7 +96,9 @@ func Diff(ctx context.Context, o Options, from, to string, limit int) (*receipt.
 			return err
 		} else {
 			comparison.To, s.out.Points = newer.point.ID, append(s.out.Points, newer.point)
-			volumes = append(volumes, decide.Filter(newer.manifest.Volumes, func(v point.Volume) bool { return !slices.Contains(storedSources(volumes), v.Source) })...)
+			volumes = append(volumes, decide.Filter(newer.manifest.Volumes, func(v point.Volume) bool {
+				return !slices.ContainsFunc(volumes, func(other point.Volume) bool { return other.Name() == v.Name() })
+			})...)
 		}
 		return s.compare(ctx, need, comparison, volumes)
 	})

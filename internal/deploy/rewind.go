@@ -40,6 +40,9 @@ type rewind struct {
 	targets  []agent.Rewind
 	// files holds the targets that are single files.
 	files map[plan.Source]bool
+	// renamed holds the sources that have had a new name since, and growths is known after the preview.
+	renamed map[plan.Source]plan.Source
+	growths []growth
 }
 
 func (w *rewind) isFile(source plan.Source) bool { return w != nil && w.files[source] }
@@ -134,7 +137,11 @@ func (s *session) openPoint(ctx context.Context, catalog point.Catalog, name str
 	if err := json.Unmarshal(text, &w.manifest); err != nil {
 		return nil, damaged(w.point.Short(), err)
 	}
-	return w, w.manifest.Validate()
+	if err := w.manifest.Validate(); err != nil {
+		return nil, err
+	}
+	w.renamed = w.manifest.Follow(s.name, s.book().Plan)
+	return w, nil
 }
 
 func explainDamage(p point.Point, err error) error {
@@ -170,15 +177,6 @@ func (r *rollout) planRestore(ctx context.Context) error {
 // planRollback takes the point's generation, with the services that it had or that run now.
 func (r *rollout) planRollback(ctx context.Context, catalog point.Catalog) error {
 	w := r.rewind
-	if then := w.manifest.Plan.Owner.Project; then != r.name {
-		return fault.Refuse(fault.Refusal{
-			Code: fault.ProjectMoved, Subject: r.name, Cause: fmt.Sprintf("restore point %s is from when the project was named %s", w.point.Short(), then),
-			WaysOut: []fault.WayOut{
-				fault.Run("To bring back its data under the present name", "restore", w.point.Short()),
-				fault.Run("To take the old name again, and roll back from there", "-p", then, "mv", r.name),
-			},
-		})
-	}
 	rendered, err := r.readStored(ctx, w.point.ID, point.RenderedFile)
 	if err != nil {
 		return explainDamage(w.point, err)
@@ -187,6 +185,7 @@ func (r *rollout) planRollback(ctx context.Context, catalog point.Catalog) error
 	if err != nil {
 		return err
 	}
+	project.Follow(w.manifest.Plan, w.renamed)
 	services := slices.Clone(w.manifest.Services)
 	for _, c := range r.world.Own() {
 		services = append(services, c.Service)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/archive"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/git"
@@ -70,6 +71,8 @@ func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole b
 	for _, v := range w.manifest.Plan.Volumes {
 		if v.Class == plan.Bulk {
 			r.note("%s is bulk, so it is in no restore point and stays as it is", v.Source)
+		} else if v.Class.Durable() && !slices.Contains(storedSources(w.manifest.Volumes), v.Source) {
+			r.note("%s is not in restore point %s, and stays as it is", v.Source, w.point.Short())
 		}
 	}
 	return nil
@@ -151,17 +154,19 @@ func (r *rollout) preview(ctx context.Context) error {
 	var items []string
 	for _, t := range w.targets {
 		source := t.Tree.Source
-		if !worker.Has(source) {
-			t.Into = "absent" // compared with nothing, which still checks the point
-		}
-		changes, err := agent.Preview.Watched(ctx, worker.Client, t, r.watch("Checking "+source.Name))
-		if errors.Is(err, store.ErrMissing) {
-			return fault.Inputf("restore point %s has no %s in %s", w.point.Short(), t.Path, source)
-		} else if err != nil {
-			return explainDamage(w.point, err)
+		t.Absent = !worker.Has(source)
+		changes, err := r.rehearse(ctx, worker, w, t, source)
+		if err != nil {
+			return err
 		}
 		entry := describeChanges(source.Name, changes)
 		r.out.Changes, items = append(r.out.Changes, entry), append(items, summarise(entry)...)
+	}
+	// Work is done in the order of the records.
+	order := recordSources(r.book().Records)
+	slices.SortStableFunc(w.growths, func(a, b growth) int { return slices.Index(order, a.source) - slices.Index(order, b.source) })
+	if err := checkRoom(ctx, worker, w.growths); err != nil {
+		return err
 	}
 	for _, step := range r.Services {
 		if step.Action != decide.Keep && step.Action != decide.Start {
@@ -169,6 +174,16 @@ func (r *rollout) preview(ctx context.Context) error {
 		}
 	}
 	return r.confirm(fmt.Sprintf("Go back to restore point %s of %s?", w.point.Short(), w.point.Time.Local().Format("2006-01-02 15:04:05")), items)
+}
+
+// rehearse finds what restoring a stored source would change, and that the point has all it takes.
+func (s *session) rehearse(ctx context.Context, worker *host.Worker, w *rewind, t agent.Rewind, stored plan.Source) (archive.Changes, error) {
+	changes, err := agent.Preview.Watched(ctx, worker.Client, t, s.watch("Checking "+stored.Name))
+	if errors.Is(err, store.ErrMissing) && t.Path != "" {
+		return changes, fault.Inputf("restore point %s has no %s in %s", w.point.Short(), t.Path, stored)
+	}
+	w.growths = append(w.growths, growth{t.Tree.Source, changes.Growth})
+	return changes, explainDamage(w.point, err)
 }
 
 // summarise says what a restore does to one volume, with the first files that it removes.

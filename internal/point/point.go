@@ -163,10 +163,13 @@ type Volume struct {
 	Content facts.Content
 	// Broken is set if it was not as enrolled, and so is restored only by name.
 	Broken bool
+
+	// folder is set once Source is no longer what it was stored under.
+	folder string
 }
 
 // Name is the volume's folder in the snapshot.
-func (v Volume) Name() string { return FolderOf(v.Source) }
+func (v Volume) Name() string { return cmp.Or(v.folder, FolderOf(v.Source)) }
 
 // FolderOf names a source's folder in a snapshot.
 func FolderOf(source plan.Source) string {

@@ -110,12 +110,34 @@ func (s *server) openImage(ctx context.Context, lease ledger.Lease, id string) (
 	s.upload, s.uploaded = w, make(chan error, 1)
 	go func() {
 		_, err := with(ctx, lease.Project, true, func(r *repo.Repo) (repo.Snapshot, error) {
-			return archive.SaveStream(ctx, r, point.ImageFile, stream, point.ImageTags(id), nil)
+			// Data comes first: an image leaves half of the room to restore points.
+			room, err := r.Room(ctx)
+			if err != nil {
+				return repo.Snapshot{}, err
+			}
+			return archive.SaveStream(ctx, r, point.ImageFile, &rationed{ctx, stream, r, room / 2}, point.ImageTags(id), nil)
 		})
 		_ = stream.CloseWithError(err)
 		s.uploaded <- err
 	}()
 	return agent.None{}, nil
+}
+
+// rationed is a stream that fails once a repository has less room than it must leave.
+type rationed struct {
+	ctx    context.Context
+	stream io.Reader
+	into   *repo.Repo
+	leave  int64
+}
+
+func (r *rationed) Read(p []byte) (int, error) {
+	if room, err := r.into.Room(r.ctx); err != nil {
+		return 0, err
+	} else if room < r.leave {
+		return 0, repo.ErrNoSpace
+	}
+	return r.stream.Read(p)
 }
 
 func (s *server) put(_ context.Context, chunk agent.Chunk) error {

@@ -8,11 +8,15 @@ import (
 	"path"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/archive"
 	"github.com/holdfast/holdfast/internal/durable"
 	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/repo"
+	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -20,6 +24,7 @@ func (s *server) serveRestores() {
 	wire.Act(s.calls, agent.OpenFile, s.openFile)
 	agent.Get.Handle(s.calls, s.get)
 	agent.Compare.Handle(s.calls, compare)
+	agent.DiskOf.Handle(s.calls, diskOf)
 	agent.Preview.Handle(s.calls, func(ctx context.Context, r agent.Rewind) (archive.Changes, error) { return rewind(ctx, r, true) })
 	leased(s, agent.Restore, func(ctx context.Context, _ ledger.Lease, r agent.Rewind) (archive.Changes, error) {
 		return rewind(ctx, r, false)
@@ -47,11 +52,25 @@ func rewind(ctx context.Context, r agent.Rewind, dryRun bool) (archive.Changes, 
 	return at(ctx, r.Project, r.Snapshot, func(from *repo.Repo, id repo.ID) (archive.Changes, error) {
 		target := source(r.Tree)
 		options := archive.RestoreOptions{Path: r.Path, DryRun: dryRun, Check: r.Check, WorkDir: workDir(r.Project), Progress: reporter(ctx)}
-		if r.Into != "" {
+		if r.Absent && dryRun {
+			target.Path, options.WorkDir = "/absent", ""
+		} else if r.Into != "" {
 			target.Path, options.WorkDir = filepath.Join(target.Path, r.Into), ""
+			if err := os.MkdirAll(filepath.Dir(target.Path), 0o700); err != nil {
+				return archive.Changes{}, err
+			}
 		}
 		return archive.Restore(ctx, from, id, target, options)
 	})
+}
+
+func diskOf(_ context.Context, source plan.Source) (agent.Disk, error) {
+	var st unix.Stat_t
+	if err := unix.Stat(agent.Path(source), &st); err != nil {
+		return agent.Disk{}, err
+	}
+	free, err := backend.FreeSpace(agent.Path(source))
+	return agent.Disk{Device: st.Dev, Free: free}, err
 }
 
 // extract writes a folder of a snapshot that holds plain files, if it has one.

@@ -56,8 +56,12 @@ func (r *run) leaf(ctx context.Context, s *spot) error {
 		defer f.Close()
 		s.have = &f.Stat
 	}
-	if _, err := r.fill(ctx, s, f, r.Dry, r.Done); err != nil || r.Dry {
+	p, err := r.fill(ctx, s, f, r.Dry, r.Done)
+	if err != nil {
 		return err
+	}
+	if r.grow(p.growth()); r.Dry {
+		return nil
 	}
 	return r.finish(s, f)
 }
@@ -100,6 +104,7 @@ func (r *run) reuse(ctx context.Context, s *spot) (bool, error) {
 		return false, err
 	}
 	if p.differs() {
+		r.grow(p.growth())
 		r.report(s, Modified, p.changed.Load())
 	} else if !same {
 		r.report(s, Metadata, 0)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast/holdfast/internal/archive/crew"
 	"github.com/holdfast/holdfast/internal/archive/fsys"
@@ -30,6 +31,10 @@ type Job struct {
 	Skip   *fsys.PathSet // left alone, whatever the origin has there
 	Only   []string      // the names on the way to the one entry to mirror; none for all
 	Dry    bool
+	// OnlyFree makes just the changes that free space: removals and truncations.
+	OnlyFree bool
+	// Growth, unless nil, adds up about how much disk space the changes take.
+	Growth *atomic.Int64
 	// Changed and Done are called concurrently.
 	Changed func(Change)
 	Done    func(bytes, files int64)
@@ -114,6 +119,9 @@ func (r *run) entry(ctx context.Context, s spot, mayExist bool) error {
 	if s.have != nil && fsys.TypeOf(s.have) != s.want.Type && (s.isRoot() || len(s.only) > 0) {
 		return fmt.Errorf("%s/%s is a %s, and should be a %s", s.dir.Path(), s.name, fsys.TypeOf(s.have), s.want.Type)
 	}
+	if r.OnlyFree && (s.have == nil || fsys.TypeOf(s.have) != format.Dir || s.want.Type != format.Dir) {
+		return r.free(&s)
+	}
 	if s.want.Type == format.Dir {
 		return r.directory(ctx, &s)
 	}
@@ -148,6 +156,7 @@ func (r *run) openDirectory(s *spot) (dir *fsys.File, fresh bool, err error) {
 	if err != nil {
 		return nil, true, err
 	}
+	r.grow(pageSize)
 	if r.report(s, kind, 0); !r.Dry {
 		dir, err = s.dir.Create(s.name, s.want)
 	}
@@ -266,6 +275,9 @@ func (r *run) erase(dir *fsys.File, name, path string, st *fsys.Stat, skip *fsys
 		if empty, err := r.empty(dir, name, path, skip); !empty {
 			return false, err
 		}
+	}
+	if t == format.Dir || st.Nlink == 1 {
+		r.grow(-allocated(st))
 	}
 	if !r.Dry {
 		err = dir.Remove(name, t)

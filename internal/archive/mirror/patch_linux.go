@@ -26,6 +26,8 @@ type Patch struct {
 	done    func(bytes, files int64)
 	changed atomic.Int64
 	holes   atomic.Bool
+	// zeros is the part of changed that a dry run knows would become holes.
+	zeros atomic.Int64
 }
 
 func (r *run) fill(ctx context.Context, s *spot, f *fsys.File, dry bool, done func(bytes, files int64)) (*Patch, error) {
@@ -92,6 +94,9 @@ func (p *Patch) Clone(src *fsys.File) bool {
 // Write puts data at offset. Pages of zeros become holes, unless the wanted file had none.
 func (p *Patch) Write(data []byte, offset int64) error {
 	if p.Differs(int64(len(data))); p.Dry {
+		if !p.want.Dense && fsys.IsZero(data) {
+			p.zeros.Add(int64(len(data)))
+		}
 		return nil
 	}
 	for len(data) > 0 {
