@@ -28,9 +28,10 @@ func (d *deployer) comparePaths() {
 		s := &d.Plan.Services[i]
 		for replica := 1; replica <= s.Scale; replica++ {
 			claims := Filter(d.claims(s), func(c claim) bool { return c.Replica == 0 || c.Replica == replica })
-			done := map[plan.Place]bool{}
+			// One volume may be at several paths, and each counts.
+			done := map[[2]string]bool{}
 			for _, sh := range d.shifts(s, s.MountsOf(replica), claims) {
-				if key := sh.from; !done[key] {
+				if key := [2]string{sh.from.String(), sh.oldPath}; !done[key] {
 					done[key] = true
 					d.compare(s, s.MountsOf(replica), sh)
 				}
