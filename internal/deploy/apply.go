@@ -39,10 +39,10 @@ func (r *rollout) apply(ctx context.Context) error {
 	if err != nil {
 		return r.undoAfter(ctx, err)
 	}
-	r.out.Changed = true
 	if err := r.checkpoint(context.WithoutCancel(ctx), next, "replacing"); err != nil {
-		return err
+		return r.undoAfter(ctx, err)
 	}
+	r.out.Changed = true
 	return r.replace(ctx, r.source, capture)
 }
 

@@ -142,7 +142,7 @@ func (s *session) remove(ctx context.Context, removal *decide.Removal) error {
 	ctx = context.WithoutCancel(ctx)
 	s.out.Changed = len(removal.Containers)+len(removal.Delete)+len(removal.Release) > 0
 	if err := s.checkpoint(ctx, next, "removing"); err != nil {
-		return err
+		return s.undoAfter(ctx, err)
 	}
 	if err := s.finishRemoving(ctx); err != nil {
 		return fault.As(fault.ErrUncertain, err)

@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"path/filepath"
 
+	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/store"
 )
@@ -19,8 +20,10 @@ type memory struct {
 
 var memoryCodec = store.NewCodec[memory]("holdfast.memory", 1)
 
+func memoryName(address, project string) string { return "seen-" + plan.Digest(address, project)[:32] }
+
 func memoryRecord(dir *store.Dir, address, project string) *store.Record[memory] {
-	return store.NewRecord(dir, "seen-"+plan.Digest(address, project)[:32], memoryCodec)
+	return store.NewRecord(dir, memoryName(address, project), memoryCodec)
 }
 
 func recall(stateDir, address, project string) (memory, error) {
@@ -34,7 +37,12 @@ func recall(stateDir, address, project string) (memory, error) {
 		m, err = memoryRecord(dir, address, project).Load()
 	}
 	if errors.Is(err, store.ErrCorrupt) {
-		return m, fmt.Errorf("%w; delete that file to make this client forget which vault it last saw", err)
+		file := filepath.Join(stateDir, memoryName(address, project)+".rec")
+		return m, fault.Refuse(fault.Refusal{
+			Code: fault.Damaged, Subject: file, Cause: "this client's note of the vault that it last saw is damaged, so it would not notice a wiped engine",
+			Expected: "a record that passes its checks", Found: err.Error(),
+			WaysOut: []fault.WayOut{{When: "If this is the right engine, to forget the note", Command: fault.Shell("rm", file)}},
+		})
 	}
 	return m, nil // another user's folder, as under sudo, says nothing about this one
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"strings"
+	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -81,6 +82,20 @@ func (e *Engine) RemoveVolume(ctx context.Context, name string) error {
 		if !errdefs.IsConflict(err) || try == tries {
 			return gone(err)
 		}
-		time.Sleep(pause)
+		if time.Sleep(pause); try == tries/10 {
+			if err := e.removeUnstarted(ctx, name); err != nil {
+				return err
+			}
+		}
 	}
+}
+
+// removeUnstarted removes the helpers on a volume that a killed client created
+// and never started. A keeper has an owner, and stays.
+func (e *Engine) removeUnstarted(ctx context.Context, volume string) error {
+	helpers, err := e.list(ctx, client.Filters{}.Add("volume", volume).Add("status", "created").Add("label", facts.LabelRole))
+	if err != nil {
+		return err
+	}
+	return e.Remove(ctx, slices.DeleteFunc(helpers, func(c facts.Container) bool { return c.Owner != "" }))
 }

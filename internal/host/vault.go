@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/store"
 )
 
 // VaultVolume tells every client where the vault is: it is bound to the vault's
@@ -78,7 +79,9 @@ func (h *Host) FindVault(ctx context.Context, project string, sources []plan.Sou
 			return nil, ledger.View{}, fmt.Errorf("open the vault: %w", err)
 		}
 		view, err := agent.Read.On(ctx, w.Client, project)
-		if err != nil {
+		if errors.Is(err, store.ErrCorrupt) {
+			return nil, view, fault.Refuse(h.identityDamaged(err))
+		} else if err != nil {
 			return nil, view, fmt.Errorf("%s: %w", h.VaultPath(), err)
 		} else if view.Vault == "" {
 			if err := h.Dismiss(func(other *Worker) bool { return other == w }); err != nil {
@@ -95,6 +98,16 @@ func (h *Host) FindVault(ctx context.Context, project string, sources []plan.Sou
 	}
 	h.vault = site{}
 	return nil, ledger.View{}, h.checkCustomVault()
+}
+
+func (h *Host) identityDamaged(err error) fault.Refusal {
+	return fault.Refusal{
+		Code: fault.Damaged, Subject: h.VaultPath(), Cause: "the vault's identity is damaged", Expected: "a record that passes its checks", Found: err.Error(),
+		WaysOut: []fault.WayOut{{
+			When:    "To have it made anew (ledgers and restore points stay), as root on the engine's host",
+			Command: fault.Shell("rm", ledger.Vault(h.VaultPath()).IdentityFile()),
+		}},
+	}
 }
 
 func (h *Host) vaultElsewhere() fault.Refusal {

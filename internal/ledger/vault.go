@@ -1,12 +1,15 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/enroll"
@@ -56,6 +59,9 @@ func (v Vault) Init(ctx context.Context) error {
 		return err
 	})
 }
+
+// IdentityFile holds the vault's id. A vault without it gets a new one, and keeps its books.
+func (v Vault) IdentityFile() string { return v.path("meta", "identity.rec") }
 
 // ID returns the vault's id, or "" if the folder holds no vault.
 func (v Vault) ID() (string, error) {
@@ -107,6 +113,11 @@ func readBook(dir *store.Dir, withPlans bool) (*Book, error) {
 	if err != nil {
 		return nil, err
 	}
+	if withPlans {
+		if _, err := dir.Fences().Current(); err != nil {
+			return nil, err
+		}
+	}
 	owner, err := optional(store.NewRecord(dir, ownerName, ownerCodec).Load())
 	if err != nil || owner == nil && len(names) == 0 {
 		return nil, err
@@ -125,16 +136,60 @@ func readBook(dir *store.Dir, withPlans bool) (*Book, error) {
 	if book.Checkpoint, err = readCheckpoint(dir); err != nil || !withPlans {
 		return book, err
 	}
-	if _, err := dir.Fences().Current(); err != nil {
-		return nil, err
+	return book, errors.Join(book.readPlans(dir), checkSpares(dir, owner.Generation))
+}
+
+// readPlans reads the current generation, and the next one if it was published.
+func (b *Book) readPlans(dir *store.Dir) (err error) {
+	current := b.Owner.Generation
+	var whole bool
+	if b.Plan, whole, err = readGeneration(dir, current); err != nil {
+		return err
+	} else if !whole && current > 0 {
+		return fmt.Errorf("the plan or the journal of generation %d is gone", current)
 	}
-	if book.Plan, err = optional(publication(dir, owner.Generation).Load()); err != nil {
-		return nil, err
-	} else if book.Plan == nil && owner.Generation > 0 {
-		return nil, fmt.Errorf("the plan of generation %d is gone", owner.Generation)
+	if b.Next, whole, err = readGeneration(dir, current+1); err != nil || b.Checkpoint == nil || b.Checkpoint.Step != Replacing {
+		return err
 	}
-	book.Next, err = optional(publication(dir, owner.Generation+1).Load())
-	return book, err
+	// The plan being put in place is the next one, or the current one once it is committed.
+	if meant := cmp.Or(b.Next, b.Plan); meant != nil && (whole || b.Next == nil) {
+		if digest, err := PlanDigest(meant); err != nil || digest == b.Checkpoint.Plan {
+			return err
+		}
+	}
+	return errors.New("the plan or the journal of the deploy under way is gone")
+}
+
+// readGeneration returns a plan, or nil, and whether both it and its journal are there.
+func readGeneration(dir *store.Dir, generation uint64) (p *plan.Plan, whole bool, err error) {
+	if p, err = optional(publication(dir, generation).Load()); err != nil {
+		return nil, false, err
+	}
+	entry, err := optional(journal(dir, generation).Load())
+	return p, p != nil && entry != nil, err
+}
+
+// checkSpares finds damage to earlier generations, which the next Publish would stop at.
+func checkSpares(dir *store.Dir, current uint64) error {
+	stored, err := generations(dir)
+	for _, generation := range stored {
+		if err == nil && generation < current {
+			_, _, err = readGeneration(dir, generation)
+		}
+	}
+	return err
+}
+
+// generations lists those that have a plan.
+func generations(dir *store.Dir) ([]uint64, error) {
+	names, err := dir.List(planPrefix)
+	var stored []uint64
+	for _, name := range names {
+		if generation, err := strconv.ParseUint(strings.TrimPrefix(name, planPrefix), 10, 64); err == nil {
+			stored = append(stored, generation)
+		}
+	}
+	return stored, err
 }
 
 func publication(dir *store.Dir, generation uint64) *store.Publication[plan.Plan] {

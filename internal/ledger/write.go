@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -129,13 +127,12 @@ func (v Vault) Publish(ctx context.Context, lease Lease, p plan.Plan, rendered [
 }
 
 func keepOnly(ctx context.Context, dir *store.Dir, fence store.Fence, current uint64) error {
-	names, err := dir.List(planPrefix)
+	stored, err := generations(dir)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		generation, err := strconv.ParseUint(strings.TrimPrefix(name, planPrefix), 10, 64)
-		if err != nil || generation == current || generation+1 == current {
+	for _, generation := range stored {
+		if generation == current || generation+1 == current {
 			continue
 		}
 		// The journal goes first, since only plans are listed.
