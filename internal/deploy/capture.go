@@ -11,17 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/go-units"
-
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/facts"
-	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
-	"github.com/holdfast/holdfast/internal/wire"
 )
 
 // captureRequest says what a restore point is taken for.
@@ -33,6 +29,10 @@ type captureRequest struct {
 	// extra volumes are not enrolled yet, and followed ones have moved.
 	extra    []plan.Volume
 	followed map[plan.Source]plan.Source
+	// bulk volumes have become so with this deploy.
+	bulk []plan.Source
+	// afterLive, if set, may still refuse once the live copy has taken its space.
+	afterLive func(context.Context) error
 }
 
 // capture is a restore point being taken. A nil one does nothing.
@@ -52,6 +52,14 @@ func (c *capture) id() string {
 		return ""
 	}
 	return c.point.ID
+}
+
+// generation is the plan with the images that its containers really had, or nil.
+func (c *capture) generation() *plan.Plan {
+	if c == nil {
+		return nil
+	}
+	return c.manifest.Plan
 }
 
 // openCapture finds out whether a restore point can be taken, while nothing has changed.
@@ -84,7 +92,7 @@ func (s *session) openCapture(ctx context.Context, request captureRequest) (*cap
 	if err := c.freezer.ready(); err != nil {
 		return c, err
 	} else if prospect.Needs > prospect.Room {
-		return c, s.noSpace(fmt.Sprintf("about %s", units.BytesSize(float64(prospect.Needs))), units.BytesSize(float64(max(0, prospect.Room))))
+		return c, s.noSpace("about "+size(prospect.Needs), size(prospect.Room))
 	}
 	return c, nil
 }
@@ -98,11 +106,19 @@ func (c *capture) chooseVolumes(ctx context.Context) error {
 	add := func(v plan.Volume, source plan.Source, seen facts.Survey, broken bool) {
 		stored := point.Volume{Volume: v, Type: seen.Root.Type, Content: seen.Content, Broken: broken}
 		c.manifest.Volumes = append(c.manifest.Volumes, stored)
+		if v.Class.Durable() && seen.Content.Files {
+			c.point.Filled = append(c.point.Filled, v.Source.ID())
+		} else if v.Class.Durable() {
+			c.point.Empty = append(c.point.Empty, v.Source.ID())
+		}
 		c.trees = append(c.trees, agent.Tree{Source: source, Name: stored.Name(), Spare: c.nested(v, all, false), Small: v.Class == plan.Input})
 	}
 	for _, condition := range audit.Volumes {
 		v, seen, broken := condition.Record.Volume, condition.Survey, condition.Problem != nil
 		source := v.Source
+		if slices.Contains(c.request.bulk, source) {
+			v.Class = plan.Bulk
+		}
 		for now, was := range c.request.followed {
 			if was == v.Source {
 				source, seen, broken = now, c.world.Surveys[plan.Place{Source: now}], false
@@ -157,32 +173,6 @@ func (c *capture) writers() []facts.Container {
 	})
 }
 
-func (s *session) explainCapture(err error) error {
-	if errors.Is(err, wire.ErrNoSpace) {
-		return s.noSpace("more", "none")
-	} else if err != nil && !unsure(err) && !errors.Is(err, context.Canceled) {
-		return &fault.Failure{Err: fmt.Errorf("take a restore point: %w", err), WaysOut: []fault.WayOut{
-			fault.Run("To look for damage", "verify"), {When: "To go on without one", Again: []string{"--no-restore-point"}},
-		}}
-	}
-	return err
-}
-
-func (s *session) noSpace(needs, room string) error {
-	ways := []fault.WayOut{
-		fault.Run("To free the space of older restore points", "prune", "--keep", "1"),
-		{When: "To put the vault on another disk, as root on the engine's host, and then set HOLDFAST_VAULT to it", Command: fault.Shell("mv", s.host.VaultPath(), "/other/disk/holdfast")},
-		{When: "To leave a large volume out of restore points", Edit: "volumes:\n  KEY:\n    x-holdfast: {class: bulk}"},
-	}
-	if s.out.Command != "snapshot" {
-		ways = append(ways, fault.WayOut{When: "To go on with no way back", Again: []string{"--no-restore-point"}})
-	}
-	return fault.Refuse(fault.Refusal{
-		Code: fault.NoSpace, Subject: s.host.VaultPath(), Cause: "the restore point does not fit into the vault without crowding its disk",
-		Expected: "room for " + needs, Found: room + " to spare", WaysOut: ways,
-	})
-}
-
 // copyLive stores all that can be stored while the app runs.
 func (c *capture) copyLive(ctx context.Context) error {
 	if c == nil {
@@ -205,7 +195,10 @@ func (c *capture) copyLive(ctx context.Context) error {
 		return err
 	}
 	files = slices.Concat(files, layers, []agent.File{{Path: point.ManifestFile, Data: manifest}})
-	return c.explainCapture(agent.CaptureFiles.Do(ctx, c.worker.Client, files))
+	if err := agent.CaptureFiles.Do(ctx, c.worker.Client, files); err != nil || c.request.afterLive == nil {
+		return c.explainCapture(err)
+	}
+	return c.request.afterLive(ctx)
 }
 
 // describeGeneration notes what runs now, and returns the files that deploy it again.
@@ -280,7 +273,7 @@ func (c *capture) finish(ctx context.Context) error {
 			return err
 		})
 		if err != nil {
-			return fmt.Errorf("take a restore point: %w", err)
+			return c.explainLate(err)
 		}
 		c.out.PausedMillis += time.Since(began).Milliseconds()
 		disturbed = cmp.Or(broken, c.disturbance(pass))
@@ -292,7 +285,7 @@ func (c *capture) finish(ctx context.Context) error {
 	c.point.Bytes = pass.Bytes
 	committed, err := agent.Commit.On(ctx, c.worker.Client, c.point)
 	if err != nil {
-		return fmt.Errorf("take a restore point: %w", err)
+		return c.explainLate(err)
 	}
 	c.point = committed.Point
 	c.out.RestorePoint, c.out.AddedBytes, c.out.Changed = &c.point, committed.Added, true

@@ -28,7 +28,7 @@ func (s *session) replace(ctx context.Context, project *engine.Project, c *captu
 	go func() {
 		defer close(saved)
 		c.close(ctx)
-		s.saveImages(ctx, next)
+		s.saveImages(ctx, c.generation(), next)
 	}()
 	if failure == nil {
 		failure = s.awaitHealth(ctx, next)
@@ -58,6 +58,9 @@ func (s *session) offerRollback(failure error) error {
 	}
 	if s.book().Owner.Before != "" {
 		known.WaysOut = append(known.WaysOut, fault.Run("To bring back the images and data from before", "rollback"))
+	}
+	if own := s.out.RestorePoint; own != nil && own.ID != s.book().Owner.Before {
+		known.WaysOut = append(known.WaysOut, fault.Run("To undo only this deploy, and not those that failed before it", "rollback", own.Short()))
 	}
 	known.WaysOut = append(known.WaysOut, fault.Run("Once the cause is removed", "up"))
 	return known
@@ -169,10 +172,12 @@ func (s *session) commit(ctx context.Context, failure error) error {
 	book := s.book()
 	checkpoint, next := *book.Checkpoint, book.Next
 	err := s.updateOwner(ctx, func(o *ledger.Owner) {
-		// After a failed deploy, the way back still leads to the last one that worked.
-		if checkpoint.Before != "" && (o.Outcome != ledger.Failed || o.Before == "" || checkpoint.Target != "") {
+		// While one deploy after another fails, the way back leads to before the first of them.
+		failing := outcomeOf(failure) == ledger.Failed && checkpoint.Target == ""
+		if checkpoint.Before != "" && (!failing || !o.Failing || o.Before == "") {
 			o.Before = checkpoint.Before
 		}
+		o.Failing = failing && (o.Failing || checkpoint.Before != "")
 		switch was, now := book.Plan, next.Deployment(); {
 		case checkpoint.Target != "" && was.Deployment() != now:
 			o.RolledBack = was.Deployment()

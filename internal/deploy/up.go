@@ -89,7 +89,7 @@ func Up(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) 
 		}
 		s.Report.Say("The deploy failed; rolling back")
 		s.Yes = true
-		if err := s.rewind(ctx, RewindOptions{Point: s.book().Owner.Before}, true); err != nil {
+		if err := s.rewind(ctx, RewindOptions{Point: s.out.RestorePoint.ID}, true); err != nil {
 			return fmt.Errorf("%w; the rollback failed too: %v", failure, err) //nolint:errorlint // a refusal here did not leave things unchanged
 		}
 		return &fault.Failure{Err: fmt.Errorf("%w; it was rolled back", failure.Err), Logs: failure.Logs}

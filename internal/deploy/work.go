@@ -118,7 +118,7 @@ func (r *rollout) planWork(ctx context.Context) error {
 }
 
 func (s *session) atWork() []enroll.Record {
-	return decide.Filter(s.book().Live(), func(r enroll.Record) bool { return len(r.Work) > 0 })
+	return decide.Filter(s.book().Live(), func(r enroll.Record) bool { return len(r.Work) > 0 && !r.Awaits() })
 }
 
 func recordSources(records []enroll.Record) []plan.Source {
@@ -135,6 +135,9 @@ func (s *session) doWork(ctx context.Context, p *plan.Plan) error {
 		return nil
 	}
 	err := s.update(ctx, func(r enroll.Record) enroll.Record {
+		if !r.Awaits() {
+			r.Work = decide.Filter(r.Work, func(w enroll.Work) bool { return w.Kind != enroll.Awaiting })
+		}
 		r.Work = slices.Clone(r.Work)
 		for i := len(r.Work) - 1; i >= 0; i-- {
 			if r.Work[i].Begun = true; r.Work[i].Kind == enroll.Restoring && r.Work[i].Path == "" {
@@ -218,6 +221,7 @@ func (s *session) perform(ctx context.Context, worker *host.Worker, source plan.
 	case enroll.Restoring:
 		rewind := agent.Rewind{Project: s.name, Snapshot: work.Point, Path: work.Path, Tree: agent.Tree{Source: source, Name: work.From, Spare: work.Spare}}
 		_, err = agent.Restore.Watched(ctx, worker.Client, agent.Under(s.lease, rewind), s.watch("Restoring "+source.Name))
+	case enroll.Awaiting: // doWork has dropped it
 	case enroll.Filling: // the copy was made, and verified, before the checkpoint
 	}
 	return err

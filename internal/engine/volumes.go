@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 	"maps"
-	"strings"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"

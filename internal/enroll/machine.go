@@ -46,6 +46,8 @@ type Request struct {
 	// AsFound takes the storage that is there. Otherwise it must be created.
 	AsFound bool
 	Uses    []Use
+	// Work keeps the volume closed from its first record on.
+	Work []Work
 }
 
 // vacant refuses to write over an intent, or to create a volume that is enrolled.
@@ -85,7 +87,7 @@ func (m Machine) Enroll(ctx context.Context, requests []Request) error {
 	}
 	attempts := make([]attempt, len(requests))
 	for i, r := range requests {
-		next := Record{Volume: r.Volume, State: Pending, Nonce: NewNonce(), Fence: m.Fence, Site: site, Uses: r.Uses}
+		next := Record{Volume: r.Volume, State: Pending, Nonce: NewNonce(), Fence: m.Fence, Site: site, Uses: r.Uses, Work: r.Work}
 		attempts[i] = attempt{stored: r.Previous, next: next, asFound: r.AsFound}
 		if !r.AsFound {
 			if err := m.create(ctx, &attempts[i]); err != nil {

@@ -53,10 +53,14 @@ const (
 	Emptying   WorkKind = "being emptied"
 	Relocating WorkKind = "being rearranged"
 	Restoring  WorkKind = "being restored"
+	// Awaiting marks storage that stands in for a lost volume. Only a restore ends it.
+	Awaiting WorkKind = "waiting to be restored"
 )
 
 // Validate rejects an unknown kind.
-func (k WorkKind) Validate() error { return store.OneOf(k, Filling, Emptying, Relocating, Restoring) }
+func (k WorkKind) Validate() error {
+	return store.OneOf(k, Filling, Emptying, Relocating, Restoring, Awaiting)
+}
 
 // Work is the durable intent to change a volume's contents.
 type Work struct {
@@ -116,6 +120,9 @@ func (r *Record) Live() bool { return r != nil && r.State == Enrolled }
 // Unsettled reports whether an attempt left the record half way.
 func (r *Record) Unsettled() bool { return r != nil && r.State != Enrolled && r.State != Retired }
 
+// Awaits reports whether the volume waits for a restore that is not planned.
+func (r *Record) Awaits() bool { return len(r.Work) == 1 && r.Work[0].Kind == Awaiting }
+
 // Expectation is what the deploy and the guard must find.
 func (r *Record) Expectation() guard.Volume {
 	want := guard.Volume{Identity: r.Identity, Files: r.Content.Files}
@@ -125,6 +132,9 @@ func (r *Record) Expectation() guard.Volume {
 	want.Loose = r.Volatile || r.Volume.Class == plan.Input && r.Identity.Mark == ""
 	if len(r.Work) > 0 {
 		want.Closed = "it is " + string(r.Work[0].Kind) + "; any Holdfast command that changes the project finishes that"
+		if r.Awaits() {
+			want.Closed = "it is " + string(Awaiting) + "; run `holdfast restore`"
+		}
 	}
 	return want
 }

@@ -65,6 +65,8 @@ type Owner struct {
 	Changed    time.Time
 	// Before is the restore point that leads back from this generation.
 	Before string
+	// Failing is set while every deploy since that point has failed.
+	Failing bool
 	// RolledBack is the deployment that the last rollback took away, and
 	// Rollback lists the points that it came from and left.
 	RolledBack string

@@ -40,6 +40,9 @@ type Point struct {
 	// Bytes is the size of its volumes.
 	Bytes  int64    `json:"bytes"`
 	Images []string `json:"images"`
+	// Filled and Empty hold the ids of the sources that had files, and that had none.
+	Filled []string `json:"-" cbor:"filled"`
+	Empty  []string `json:"-" cbor:"empty"`
 }
 
 // Short is the id as it is shown.
@@ -58,6 +61,12 @@ func (p Point) Tags() []string {
 	}
 	for _, id := range p.Images {
 		tags = append(tags, "image="+id)
+	}
+	for _, id := range p.Filled {
+		tags = append(tags, "filled="+id)
+	}
+	for _, id := range p.Empty {
+		tags = append(tags, "empty="+id)
 	}
 	return tags
 }
@@ -90,6 +99,10 @@ func (c *Catalog) Add(id string, at time.Time, tags []string) {
 			p.Bytes, _ = strconv.ParseInt(value, 10, 64)
 		case "image=":
 			p.Images = append(p.Images, value)
+		case "filled=":
+			p.Filled = append(p.Filled, value)
+		case "empty=":
+			p.Empty = append(p.Empty, value)
 		case imageTag:
 			if c.Images == nil {
 				c.Images = map[string]string{}

@@ -11,8 +11,8 @@ type Policy struct{ Last, Daily, Weekly int }
 var DefaultPolicy = Policy{Last: 10, Daily: 7, Weekly: 4}
 
 // Expired returns the points that the policy lets go. It never lets go of the
-// newest complete point, a named one or a pinned one. Incomplete points are
-// counted apart, so that they push no good one out.
+// newest complete point, a named or pinned one, or the last with an emptied
+// volume's files. Incomplete points are counted apart, and push no good one out.
 func (c Catalog) Expired(policy Policy, pinned []string) []Point {
 	var expired []Point
 	var complete, incomplete int
@@ -24,6 +24,7 @@ func (c Catalog) Expired(policy Policy, pinned []string) []Point {
 		seen[[2]int{year, n}] = true
 		return true
 	}
+	pinned = append(c.lastFilled(), pinned...)
 	for _, p := range slices.Backward(c.Points) {
 		keep := p.Name != "" || slices.Contains(pinned, p.ID)
 		if at := p.Time.UTC(); p.Incomplete {
@@ -40,6 +41,24 @@ func (c Catalog) Expired(policy Policy, pinned []string) []Point {
 		}
 	}
 	return expired
+}
+
+// lastFilled returns, for each volume that is empty by now, the newest complete
+// point in which it had files. An accident looks just like an inbox that was worked off.
+func (c Catalog) lastFilled() (ids []string) {
+	newest := c.Newest()
+	if newest == nil {
+		return nil
+	}
+	for _, volume := range newest.Empty {
+		for _, p := range slices.Backward(c.Points) {
+			if !p.Incomplete && slices.Contains(p.Filled, volume) {
+				ids = append(ids, p.ID)
+				break
+			}
+		}
+	}
+	return ids
 }
 
 // Forgettable returns the snapshots to forget with some points: their own, and
