@@ -31,6 +31,9 @@ func (j judge) inspect(r *enroll.Record) *fault.Refusal {
 	case verdict == guard.Replaced || seen.Label != r.Label:
 		refusal.Code, refusal.Cause = fault.Replaced, fmt.Sprintf("%s is not the storage that was enrolled", source)
 		refusal.Found = seen.Root.String() + ", " + contents(seen.Content)
+	case r.Awaits():
+		refusal.Code, refusal.Cause = fault.Incomplete, fmt.Sprintf("%s stands in for lost storage, and its restore was called off", source)
+		refusal.Expected, refusal.Found = "the data of a restore point", contents(seen.Content)
 	case slices.ContainsFunc(r.Work, func(w enroll.Work) bool { return w.Begun }):
 		refusal.Code, refusal.Cause = fault.Incomplete, fmt.Sprintf("%s is %s, and that could not be finished", source, r.Work[0].Kind)
 		refusal.Found = "part of the work done"

@@ -66,7 +66,7 @@ func (r *rollout) confirmRunning(ctx context.Context) error {
 		return failure
 	}
 	ctx = context.WithoutCancel(ctx)
-	if err := r.updateOwner(ctx, func(o *ledger.Owner) { o.Outcome = outcomeOf(failure) }); err != nil {
+	if err := r.updateOwner(ctx, func(o *ledger.Owner) { o.Outcome, o.Failing = outcomeOf(failure), o.Failing && failure != nil }); err != nil {
 		return err
 	}
 	if err := r.tend(ctx, r.Plan, outside(r.Plan)); err != nil {
@@ -140,7 +140,12 @@ func (r *rollout) openCaptureIfNeeded(ctx context.Context) (*capture, error) {
 	}
 	request := captureRequest{reason: r.out.Command, stopping: r.Stop, doomed: r.Doomed, followed: r.Followed}
 	if r.rewind != nil {
-		request.reason = r.rewind.reason
+		request.reason, request.afterLive = r.rewind.reason, r.recheckRoom
+	}
+	for _, v := range r.Plan.Volumes {
+		if v.Class == plan.Bulk && r.rewind == nil && !slices.Contains(r.Renew, v.Source) {
+			request.bulk = append(request.bulk, v.Source)
+		}
 	}
 	for _, e := range r.Enroll {
 		if _, followed := r.Followed[e.Volume.Source]; e.AsFound && !followed && !e.Previous.Live() {
@@ -167,8 +172,13 @@ func (r *rollout) enroll(ctx context.Context) error {
 	}
 	machine := r.machine(r.source)
 	for i := range r.Enroll {
+		e := &r.Enroll[i]
+		// Should the restore not come about, nothing may start on the stand-in.
+		if e.Previous.Live() && slices.Contains(r.intent.Rewind, e.Volume.Source) {
+			e.Work = []enroll.Work{{Kind: enroll.Awaiting, Begun: true}}
+		}
 		// A missing volume is made anew only once its record has let go of it.
-		if e := &r.Enroll[i]; !e.AsFound && e.Previous.Live() {
+		if !e.AsFound && e.Previous.Live() {
 			if err := machine.Release(ctx, *e.Previous); err != nil {
 				return err
 			}

@@ -50,6 +50,15 @@ func checkRoom(ctx context.Context, worker *host.Worker, growths []growth) error
 	return nil
 }
 
+// recheckRoom checks again once every volume is there, and the restore point, which may share their disk.
+func (r *rollout) recheckRoom(ctx context.Context) error {
+	worker, err := r.host.Require(ctx, r.workNeed())
+	if err != nil {
+		return err
+	}
+	return checkRoom(ctx, worker, r.rewind.growths)
+}
+
 func size(bytes int64) string { return units.BytesSize(float64(bytes)) }
 
 func (s *session) explainCapture(err error) error {

@@ -41,8 +41,8 @@ type Point struct {
 	Bytes  int64    `json:"bytes"`
 	Images []string `json:"images"`
 	// Filled and Empty hold the ids of the sources that had files, and that had none.
-	Filled []string `json:"-" cbor:"filled"`
-	Empty  []string `json:"-" cbor:"empty"`
+	Filled []string `json:"-"`
+	Empty  []string `json:"-"`
 }
 
 // Short is the id as it is shown.
