@@ -130,6 +130,9 @@ func (s *session) illness(ctx context.Context, c facts.Container, state facts.St
 	if state.Health == facts.Unhealthy && state.Running && state.LastCheck != "" {
 		logs = append(logs, "health check: "+state.LastCheck)
 	}
+	for i := range logs {
+		logs[i] = s.project.Redact(logs[i])
+	}
 	return &fault.Failure{Err: fmt.Errorf("container %s %s", c.Name, problem), Logs: logs}
 }
 
