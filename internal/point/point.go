@@ -133,7 +133,7 @@ func (c Catalog) Find(text string) (Point, error) {
 	const shortest = 4
 	var found []Point
 	for _, p := range c.Points {
-		if p.Name == text {
+		if p.Name == text && text != "" {
 			return p, nil
 		} else if len(text) >= shortest && strings.HasPrefix(p.ID, text) {
 			found = append(found, p)
