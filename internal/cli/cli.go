@@ -131,6 +131,9 @@ func (a *app) configure(c *cobra.Command) (err error) {
 		return fault.Inputf("HOLDFAST_SETTLE: %w", err)
 	}
 	seconds, _ := c.Flags().GetInt("wait-timeout") // not every command has it
+	if seconds < 0 {
+		return fault.Inputf("--wait-timeout is %d, and must not be negative", seconds)
+	}
 	o.HealthWait = time.Duration(cmp.Or(seconds, 600)) * time.Second
 	if c.Flags().Changed("timeout") {
 		o.Grace = new(time.Duration(a.grace) * time.Second)

@@ -20,7 +20,7 @@ import (
 )
 
 // GuardVolume names the volume that holds a project's guard and gate.
-func GuardVolume(project string) string { return "holdfast-guard-" + project }
+func GuardVolume(project string) string { return plan.GuardPrefix + project }
 
 // fitter fits each container that the SDK creates to the plan: the guard, the
 // replica's own volumes, its host name, the exact image. Doing this below the

@@ -25,6 +25,7 @@ const (
 	HostnameChanged Code = "hostname-changed"
 	OtherOwner      Code = "other-owner"
 	StrayWriter     Code = "stray-writer"
+	NetworkInUse    Code = "network-in-use"
 	LayerData       Code = "writable-layer"
 	SingleFile      Code = "single-file-database"
 	Volatile        Code = "volatile-storage"

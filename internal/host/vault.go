@@ -18,7 +18,7 @@ import (
 
 // VaultVolume tells every client where the vault is: it is bound to the vault's
 // folder. Where no folder can be bound, it is the vault itself.
-const VaultVolume = "holdfast-vault"
+const VaultVolume = plan.VaultVolume
 
 // site is where the vault is. The zero site is none.
 type site struct{ source plan.Source }

@@ -13,6 +13,12 @@ import (
 // maxName is the longest volume name: it becomes a folder's name on the host.
 const maxName = 255
 
+// The names of Holdfast's own volumes.
+const (
+	VaultVolume = "holdfast-vault"
+	GuardPrefix = "holdfast-guard-"
+)
+
 // Digest returns the SHA-256, in hex, of a list of strings.
 func Digest(parts ...string) string {
 	h := sha256.New()

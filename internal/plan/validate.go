@@ -121,6 +121,10 @@ func (p Plan) checkVolume(v Volume) error {
 	if (v.Origin == Bind) != (v.Source.Kind == KindBind) || keyed != (v.Key != "") {
 		return fmt.Errorf("%s cannot have the origin %s", v.Source, v.Origin)
 	}
+	// Reading one is allowed: that is how a backup service reaches the vault.
+	if name := v.Source.Name; (name == VaultVolume || strings.HasPrefix(name, GuardPrefix)) && (v.Origin != External || v.Class != Input) {
+		return fmt.Errorf("%s: the name %s is Holdfast's own; choose another, or make it external and read-only", v.describe(), name)
+	}
 	// An idle service may still be on the volumes of the project's former name.
 	if v.Origin == Derived && v.Source.Name != p.Owner.DerivedName(v.Key) && p.activelyMounts(v.Source) {
 		return fmt.Errorf("%s is not the name that project %s derives for %s", v.Source.Name, p.Owner.Project, v.describe())
