@@ -3,8 +3,6 @@
 package receipt
 
 import (
-	"time"
-
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
@@ -124,22 +122,4 @@ type Damage struct {
 	File  string   `json:"file,omitempty"`
 	Point string   `json:"point,omitempty"`
 	Paths []string `json:"paths,omitempty"`
-}
-
-// Finding is one piece of data that doctor found.
-type Finding struct {
-	Project string `json:"project,omitempty"`
-	// Data names it: a volume, a host path, or CONTAINER:/path.
-	Data     string    `json:"data"`
-	Kind     string    `json:"kind"`
-	Bytes    int64     `json:"bytes"`
-	AtLeast  bool      `json:"at_least,omitempty"`
-	Database string    `json:"database,omitempty"`
-	Created  time.Time `json:"created,omitzero"`
-	// Risk is none, low or high.
-	Risk string `json:"risk"`
-	// LostBy lists the everyday acts that would lose it.
-	LostBy      []string       `json:"lost_by,omitempty"`
-	LikelyOwner string         `json:"likely_owner,omitempty"`
-	Fix         []fault.WayOut `json:"fix,omitempty"`
 }

@@ -72,9 +72,18 @@ func clean(text string) string {
 	return b.String()
 }
 
-// paragraph writes prose after a prefix, wrapped if w is a terminal.
+// page is a stream on which prose is wrapped, whether it is a terminal or not.
+type page struct {
+	io.Writer
+	width int
+}
+
+// paragraph writes prose after a prefix, wrapped if w is a terminal or a page.
 func paragraph(w io.Writer, prefix, text string) {
 	width, _ := terminal(w)
+	if p, ok := w.(page); ok {
+		width = p.width
+	}
 	line, hanging := prefix, strings.Repeat(" ", len(prefix))
 	for i, word := range strings.Split(clean(text), " ") {
 		if i > 0 && width > 0 && utf8.RuneCountInString(line+word) >= width-1 {

@@ -1,0 +1,213 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/doctor"
+	"github.com/holdfast/holdfast/internal/engine"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/git"
+	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/receipt"
+)
+
+// layerPatience bounds the reading of one writable layer, which crosses the Docker API.
+const layerPatience = 15 * time.Second
+
+// DoctorOptions says what `doctor` looks at.
+type DoctorOptions struct {
+	// All is the whole engine, in place of one project.
+	All bool
+	// Flags are those that chose the project, for the commands that fix it.
+	Flags []string
+}
+
+// Doctor reports what data there is and what would lose it. It changes nothing,
+// and fails only if it cannot look.
+func Doctor(ctx context.Context, o Options, d DoctorOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "doctor", func(s *session) error {
+		if err := s.openForDoctor(ctx, d.All); err != nil {
+			return err
+		}
+		f := &doctor.Facts{
+			Project: s.name, Flags: d.Flags, Files: s.compiled, DataRoot: s.host.Info.DataRoot,
+			Volumes: s.host.Volumes, Containers: s.host.Containers,
+		}
+		if !d.All {
+			f.Ownership = decide.Ownership(s.world, s.claimant(), decide.Deploy)
+			s.noteAbsentImages()
+		}
+		for _, gather := range []func(context.Context, *doctor.Facts) error{s.readBooks, s.surveyAll, s.inspectBooks, s.readLayers} {
+			if err := gather(ctx, f); err != nil {
+				return err
+			}
+		}
+		s.out.Findings = doctor.Examine(f)
+		return nil
+	})
+}
+
+func (s *session) openForDoctor(ctx context.Context, all bool) error {
+	if !all {
+		err := s.find(ctx)
+		if errors.Is(err, fault.ErrInput) {
+			return fmt.Errorf("%w\n`holdfast doctor --all` looks at the whole engine, and needs no Compose file", err)
+		}
+		return err
+	}
+	if err := s.connect(ctx); err != nil {
+		return err
+	}
+	return s.look(ctx, nil)
+}
+
+func (s *session) noteAbsentImages() {
+	if s.compiled == nil {
+		return
+	}
+	for _, service := range s.compiled.Services {
+		started := slices.ContainsFunc(s.world.Own(), func(c facts.Container) bool { return c.Service == service.Name })
+		if service.ImageID == "" && service.Image != "" && !started {
+			s.note("image %s is not on the engine yet, so the volumes that it declares are not known", service.Image)
+		}
+	}
+}
+
+// readBooks lists the managed projects. A reading of the vault has the plan of
+// one project only, so each that is examined gets its own.
+func (s *session) readBooks(ctx context.Context, f *doctor.Facts) error {
+	f.Managed = map[string]*doctor.Care{}
+	for _, book := range s.world.View.Books {
+		if !book.Managed() {
+			continue
+		}
+		if f.Project == "" {
+			view, err := agent.Read.On(ctx, s.vault.Client, book.Project)
+			if err != nil {
+				return err
+			} else if full := view.Book(book.Project); full != nil {
+				book = *full
+			}
+		}
+		f.Managed[book.Project] = &doctor.Care{Book: &book, Problems: map[plan.Source]*fault.Refusal{}, Pinned: map[plan.Source]bool{}}
+	}
+	return nil
+}
+
+func (s *session) surveyAll(ctx context.Context, f *doctor.Facts) (err error) {
+	questions := f.Questions()
+	if f.Surveys, err = s.host.Survey(ctx, questions); err != nil {
+		return err
+	}
+	var binds []string
+	f.Cleaned = map[string]bool{}
+	for _, q := range questions {
+		if source := q.Place.Source; source.Kind == plan.KindBind {
+			binds, f.Cleaned[source.Name] = append(binds, source.Name), git.Cleans(ctx, source.Name)
+		}
+	}
+	f.Tracked = git.Sources(ctx, binds)
+	return nil
+}
+
+// inspectBooks does for each examined project what status does.
+func (s *session) inspectBooks(ctx context.Context, f *doctor.Facts) error {
+	name, world := s.name, s.world
+	defer func() { s.name, s.world = name, world }()
+	for project, care := range f.Managed {
+		if name != "" && project != name || care.Book.Damage != "" {
+			continue
+		}
+		theirs := *world
+		theirs.Project, theirs.Book, theirs.Surveys, theirs.LastExits = project, care.Book, f.Surveys, nil
+		s.name, s.world = project, &theirs
+		var err error
+		if care.Catalog, err = s.catalog(ctx); err != nil {
+			care.Unreadable = err.Error()
+		}
+		theirs.Restorable = care.Catalog.Newest() != nil
+		audit, err := s.audit(ctx)
+		if err != nil {
+			return err
+		}
+		for _, c := range audit.Volumes {
+			source := c.Record.Volume.Source
+			care.Problems[source], care.Pinned[source] = c.Problem, s.host.Pinned(project, source)
+		}
+	}
+	return nil
+}
+
+func (s *session) readLayers(ctx context.Context, f *doctor.Facts) error {
+	containers := decide.Filter(f.Examined(), func(c facts.Container) bool { return !c.Fresh })
+	absent, err := s.absentBinds(ctx, f, containers)
+	if err != nil {
+		return err
+	}
+	f.Layers = map[string]doctor.Layer{}
+	var mu sync.Mutex
+	var group errgroup.Group
+	group.SetLimit(4)
+	for _, c := range containers {
+		group.Go(func() (err error) {
+			var layer facts.Layer
+			if i := slices.IndexFunc(c.Mounts, func(m plan.Mount) bool { return absent[m.Source] }); i >= 0 {
+				err = fmt.Errorf("%s is not there", c.Mounts[i].Source)
+			} else {
+				reading, cancel := context.WithTimeout(ctx, layerPatience)
+				defer cancel()
+				layer, err = s.engine.Layer(reading, c, f.Ephemeral(c))
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			f.Layers[c.ID] = doctor.Layer{Files: layer.Files, Partial: err != nil}
+			switch {
+			case errors.Is(err, context.DeadlineExceeded):
+				s.note("container %s has written more outside its mounts than could be read in %s", c.Name, layerPatience)
+			case engine.Disconnected(err):
+				return err
+			case err != nil:
+				s.note("what container %s wrote outside its mounts was not read: %v", c.Name, err)
+			}
+			return ctx.Err()
+		})
+	}
+	return group.Wait()
+}
+
+// absentBinds finds the containers' binds that are not there. To copy from a
+// container the engine sets up its mounts, and would make such a folder.
+func (s *session) absentBinds(ctx context.Context, f *doctor.Facts, containers []facts.Container) (map[plan.Source]bool, error) {
+	absent, unseen := map[plan.Source]bool{}, []plan.Source{}
+	for _, c := range containers {
+		for _, m := range c.Mounts {
+			if seen, known := f.Surveys[plan.Place{Source: m.Source}]; known {
+				absent[m.Source] = seen.Presence == facts.Absent
+			} else if m.Source.Kind == plan.KindBind && !plan.IsSystem(m.Source.Name) {
+				unseen = append(unseen, m.Source)
+			}
+		}
+	}
+	if len(unseen) == 0 {
+		return absent, nil
+	}
+	w, err := s.host.Worker(ctx, host.Need{Sources: host.Sources(host.Read, unseen...)})
+	if err != nil {
+		return nil, err
+	}
+	for source := range w.Failed {
+		absent[source] = true
+	}
+	return absent, nil
+}
