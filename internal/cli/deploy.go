@@ -83,27 +83,41 @@ replaced or emptied.`, func(ctx context.Context, o deploy.Options, _ []string) (
 
 func (a *app) adopt() *cobra.Command {
 	var as string
+	var more deploy.Answers
 	c := a.command("adopt [VOLUME...]", cobra.ArbitraryArgs, `Take over existing data.
 
 With no argument it enrolls and pins all that plain Compose has been using, and
 restarts nothing. With names, it accepts those volumes as they and the file now
 are, and deploys. With --as, it copies one volume of any name, such as an orphan,
 into one of the project's, and deploys; the original stays.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		return deploy.Adopt(ctx, o, volumeNames(args), volumeName(as))
+		return deploy.Adopt(ctx, o, volumeNames(args), volumeName(as), resolved(more))
 	})
 	c.Flags().StringVar(&as, "as", "", "the project's volume to copy it into")
-	return a.changing(c)
+	return a.changing(answering(c, &more))
+}
+
+// answering adds the flags that settle several refusals in one run.
+func answering(c *cobra.Command, more *deploy.Answers) *cobra.Command {
+	c.Flags().StringArrayVar(&more.Carry, "carry", nil, "also carry this volume, bind or SERVICE:/path over; may be repeated")
+	c.Flags().StringArrayVar(&more.Accept, "accept", nil, "also accept this volume as it and the file now are; may be repeated")
+	return c
+}
+
+func resolved(more deploy.Answers) deploy.Answers {
+	return deploy.Answers{Carry: volumeNames(more.Carry), Accept: volumeNames(more.Accept)}
 }
 
 func (a *app) move() *cobra.Command {
-	return a.changing(a.command("mv [FROM [TO]]", cobra.MaximumNArgs(2), `Carry data to where the files now want it, and deploy.
+	var more deploy.Answers
+	c := a.command("mv [FROM [TO]]", cobra.MaximumNArgs(2), `Carry data to where the files now want it, and deploy.
 
 Edit the Compose file, or rename the folder, first. With no argument all data
 follows. FROM limits it to one volume, bind or SERVICE:/path in a container, or
 is the project's former name. TO is a volume or bind of the project, where the
 files do not imply one. Each copy is verified before its source is retired.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		return deploy.Move(ctx, o, volumeName(arg(args, 0)), volumeName(arg(args, 1)))
-	}))
+		return deploy.Move(ctx, o, volumeName(arg(args, 0)), volumeName(arg(args, 1)), resolved(more))
+	})
+	return a.changing(answering(c, &more))
 }
 
 func (a *app) remove() *cobra.Command {

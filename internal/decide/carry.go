@@ -12,9 +12,7 @@ import (
 
 // asked reports whether `mv` covers a volume.
 func (d *deployer) asked(v plan.Volume) bool {
-	named := d.in.From != "" && Names(d.in.From, v)
-	d.matched = d.matched || named
-	return d.in.Carry && (d.in.From == "" || named)
+	return d.wants(func(name string) bool { return Names(name, v) })
 }
 
 func (d *deployer) carried(source plan.Source) bool {
@@ -32,15 +30,43 @@ func (d *deployer) canFill(c Carry) bool {
 	if c.Container == nil && c.From.Source == c.To.Source && isAbove(c.To, c.From) {
 		return true // the agent moves entries one by one, and refuses a clash
 	}
-	to := c.To
-	if v := d.Plan.Volume(to.Source); v.Backing != "" && d.World.Volumes[to.Source.Name].Name == "" {
-		to.Source = plan.Bound(v.Backing)
+	return !d.intoItself(c) && !d.survey(d.reachable(c.To)).Content.Files
+}
+
+func (d *deployer) intoItself(c Carry) bool {
+	to := d.reachable(c.To)
+	return c.Container == nil && c.From.Source.Kind == plan.KindBind && to.Source.Kind == plan.KindBind &&
+		c.From.Source != c.To.Source && plan.Within(hostPath(to), hostPath(c.From))
+}
+
+func hostPath(bound plan.Place) string { return path.Join(bound.Source.Name, bound.Path) }
+
+// reachable returns a place of the plan, by its folder if its volume is yet to be made.
+func (d *deployer) reachable(place plan.Place) plan.Place {
+	if v := d.Plan.Volume(place.Source); v.Backing != "" && d.World.Volumes[place.Source.Name].Name == "" {
+		place.Source = plan.Bound(v.Backing)
 	}
-	if c.Container == nil && c.From.Source.Kind == plan.KindBind && to.Source.Kind == plan.KindBind &&
-		plan.Within(path.Join(to.Source.Name, to.Path), path.Join(c.From.Source.Name, c.From.Path)) && c.From.Source != c.To.Source {
-		return false // a copy into itself
+	return place
+}
+
+// clearing returns the ways that make room for a copy and then make it, if there are any.
+func (d *deployer) clearing(to plan.Place, carry fault.WayOut) []fault.WayOut {
+	const when = "To clear the new place, which has files"
+	carry.When = "Then, to carry the data over"
+	v := d.Plan.Volume(to.Source)
+	switch {
+	case v.Backing != "":
+		dir := path.Join(v.Backing, to.Path)
+		// mktemp finds a name that is free, however often this is done.
+		aside := fault.Shell("mv", "-T", dir) + ` "$(` + fault.Shell("mktemp", "-u", dir+".old-XXXX") + `)"`
+		if v.Origin != plan.Bind {
+			aside += " && " + fault.Shell("mkdir", dir)
+		}
+		return []fault.WayOut{{When: when + ", set them aside on the engine's host", Command: aside}, carry}
+	case to.Path == "" && v.Origin != plan.External && d.Book.Record(to.Source).Live():
+		return []fault.WayOut{fault.Run(when+" (a restore point keeps them)", "rm", to.Source.Name), carry}
 	}
-	return !d.survey(to).Content.Files
+	return nil
 }
 
 func (d *deployer) carry(c Carry) {
@@ -93,19 +119,22 @@ func (d *deployer) carryAsTold() error {
 		return fault.Inputf("there is no %s", from)
 	case seen.Presence == facts.Unreachable:
 		d.refuse(*unreachable(from, seen.Problem))
+	case d.intoItself(c):
+		return fault.Inputf("%s cannot be copied into itself", from)
 	case !d.canFill(c):
-		d.refuse(occupied(to))
+		d.refuse(d.occupied(to))
 	}
 	d.matched = true
 	d.carry(c)
 	return nil
 }
 
-func occupied(to plan.Place) fault.Refusal {
+func (d *deployer) occupied(to plan.Place) fault.Refusal {
+	elsewhere := fault.WayOut{When: "Once you have emptied it, or named another destination", Again: []string{}}
 	return fault.Refusal{
 		Code: fault.PathChanged, Subject: to.Source.Name, Cause: fmt.Sprintf("%s has files of its own, which the copy would mix with", to),
 		Expected: "an empty destination", Found: "files",
-		WaysOut: []fault.WayOut{fault.Run("To clear it first (a restore point keeps them; a bind you empty yourself)", "rm", to.Source.Name)},
+		WaysOut: append(d.clearing(to, elsewhere), elsewhere),
 	}
 }
 

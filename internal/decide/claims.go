@@ -14,7 +14,7 @@ type claim struct {
 	service string
 	plan.Mount
 	volume plan.Volume
-	// record is nil if only a container that plain Compose made shows the claim.
+	// record is nil if only a container shows the claim.
 	record *enroll.Record
 }
 
@@ -35,7 +35,9 @@ func (d *deployer) allClaims() []claim {
 			recorded := slices.ContainsFunc(d.cached, func(o claim) bool {
 				return o.service == c.Service && o.Source == m.Source && o.Target == m.Target
 			})
-			if v := d.describeMount(c, m); c.Settings == "" && !recorded && !m.ReadOnly && v.Class.Durable() {
+			if d.inMemory(c, m, d.Book.Current()) != "" {
+				d.cached = append(d.cached, claim{service: c.Service, Mount: m, volume: *d.Book.Current().Volume(m.Source)})
+			} else if v := d.describeMount(c, m); c.Settings == "" && !recorded && !m.ReadOnly && v.Class.Durable() {
 				if v.Origin.Unnamed() {
 					m.Replica = c.Replica
 				}
@@ -44,6 +46,15 @@ func (d *deployer) allClaims() []claim {
 		}
 	}
 	return d.cached
+}
+
+// inMemory returns the kind of database that a container has in a volume that is
+// ephemeral by its storage and not by choice, or "".
+func (j judge) inMemory(c facts.Container, m plan.Mount, p *plan.Plan) string {
+	if v := p.Volume(m.Source); v == nil || v.Class != plan.Ephemeral || v.Chosen || !c.Running || m.ReadOnly {
+		return ""
+	}
+	return j.survey(plan.Place{Source: m.Source}).Content.Database
 }
 
 // describeMount says what a volume is, given only a container that has it.

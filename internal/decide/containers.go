@@ -98,6 +98,7 @@ func (d *deployer) whyReplace(s *plan.Service, byService map[string][]facts.Cont
 
 func (d *deployer) outdated(s *plan.Service, c facts.Container) string {
 	token := d.Plan.Token(s, c.Replica)
+	rescued, _, inLayer := splitLayerPath(d.in.From)
 	switch {
 	case s.ImageID != "" && c.ImageID != s.ImageID || s.ImageID == "" && c.Image != s.Image:
 		return "its image changed"
@@ -105,6 +106,8 @@ func (d *deployer) outdated(s *plan.Service, c facts.Container) string {
 		return d.in.Outdated[c.ID]
 	case slices.Contains(d.in.Force, s.Name):
 		return "it was asked for"
+	case inLayer && rescued == s.Name && d.in.To != "":
+		return "its files are being moved"
 	case token != "" && c.Token == "":
 		return "it has no guard yet"
 	case s.ImageID != "" && token != c.Token || MissingMount(d.Plan, s, c) != nil:

@@ -22,8 +22,6 @@ type Teardown struct {
 	Only []string
 	// Volumes are retired whatever their origin, with the containers on them.
 	Volumes []plan.Source
-	// Command is the command line to repeat after an edit.
-	Command []string
 }
 
 // Skipped is a volume that stays, and why.
@@ -64,10 +62,11 @@ func Down(w *World, t Teardown) *Removal {
 		for _, f := range j.layer(c, s).Files {
 			out.LayerFiles = true
 			if f.Database != "" {
-				j.refuse(layerDatabase(c, f, s != nil, t.Command...))
+				j.refuse(layerDatabase(c, f, s != nil))
 			}
 		}
 		j.checkAnonymous(c, s, t, out)
+		j.checkInMemory(c, t.Plan, out)
 	}
 	for _, r := range w.Book.Live() {
 		theirs := len(t.Only) == 0 || slices.ContainsFunc(r.Uses, func(u enroll.Use) bool { return slices.Contains(t.Only, u.Service) })
@@ -84,6 +83,15 @@ func Down(w *World, t Teardown) *Removal {
 		}
 	}
 	return out
+}
+
+// checkInMemory refuses to stop a container whose database would go with its tmpfs volume.
+func (j judge) checkInMemory(c facts.Container, p *plan.Plan, out *Removal) {
+	for _, m := range c.Mounts {
+		if database := j.inMemory(c, m, p); database != "" && j.remainingUser(m.Source, out.Containers) == nil {
+			j.refuse(volatileStorage(m.Source, "a "+database+" database", c.Service, m.Target))
+		}
+	}
 }
 
 // checkAnonymous refuses to strand an anonymous volume that nobody remembers.

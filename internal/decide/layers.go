@@ -32,8 +32,8 @@ func (d *deployer) successor(c facts.Container) *plan.Service {
 
 func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.LayerFile) {
 	service, asked, _ := splitLayerPath(d.in.From)
-	named := service == c.Service || s != nil && service == s.Name
-	if to, err := d.destination(); named && d.in.To != "" && err == nil && d.rescueAsTold(c, f, asked, to) {
+	its := func(service string) bool { return service == c.Service || s != nil && service == s.Name }
+	if to, err := d.destination(); its(service) && d.in.To != "" && err == nil && d.rescueAsTold(c, f, asked, to) {
 		return
 	}
 	var mounts []plan.Mount
@@ -44,7 +44,7 @@ func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.La
 	if !mounted || !d.Plan.Volume(place.Source).Class.Durable() {
 		// A rollback puts back the layer of its own time, and keeps this one in a restore point.
 		if f.Database != "" && (!d.in.Exact || d.Layers[c.ID].Omitted > 0) {
-			d.refuse(layerDatabase(c, f, s != nil, "up"))
+			d.refuse(layerDatabase(c, f, s != nil))
 		}
 		return
 	}
@@ -62,8 +62,12 @@ func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.La
 			return
 		}
 	}
-	d.matched = d.matched || named
-	if v.Origin.Unnamed() || d.in.Carry && (d.in.From == "" || named) {
+	wanted := d.wants(func(name string) bool {
+		service, _, inLayer := splitLayerPath(name)
+		// The log of a database that was bound as a single file follows that file.
+		return inLayer && its(service) || name == mainFile(hostPath(place))
+	})
+	if wanted || v.Origin.Unnamed() {
 		d.carry(carry)
 		return
 	}
@@ -93,7 +97,7 @@ func (d *deployer) rescueAsTold(c facts.Container, f facts.LayerFile, asked stri
 		return false
 	}
 	if !d.canFill(carry) {
-		d.refuse(occupied(carry.To))
+		d.refuse(d.occupied(carry.To))
 	}
 	d.matched = true
 	d.carry(carry)
@@ -114,7 +118,7 @@ func (j judge) layer(c facts.Container, s *plan.Service) facts.Layer {
 	return layer
 }
 
-func layerDatabase(c facts.Container, f facts.LayerFile, inFile bool, command ...string) fault.Refusal {
+func layerDatabase(c facts.Container, f facts.LayerFile, inFile bool) fault.Refusal {
 	lose := f.Root
 	if !f.OwnFolder {
 		lose = mainFile(f.Path)
@@ -137,7 +141,7 @@ func layerDatabase(c facts.Container, f facts.LayerFile, inFile bool, command ..
 		when := fmt.Sprintf("To keep it, set the app to use /data/%s, since %s also holds the image's files, and", path.Base(lose), f.Root)
 		r.WaysOut = append(r.WaysOut, mountVolume(when, c.Service, "/data", "mv", c.Service+":"+lose, c.Service+"-data"))
 	}
-	r.WaysOut = append(r.WaysOut, markEphemeral(c.Service, lose, command...))
+	r.WaysOut = append(r.WaysOut, markEphemeral(c.Service, lose))
 	return r
 }
 

@@ -120,10 +120,14 @@ func vaultChanged(w *World, who Claimant) fault.Refusal {
 
 func otherRoot(project, root string, who Claimant, takeOver fault.WayOut) fault.Refusal {
 	name := project + "-" + plan.Digest(who.Root)[:4]
+	apart := fault.WayOut{When: "If this is another project, to give it a name of its own", Edit: "name: " + name, Args: []string{"up", "--new"}}
+	if who.Explicit { // a flag or a variable would win over the file
+		apart = fault.Run("If this is another project, to give it a name of its own (use that from now on)", "-p", name, "up", "--new")
+	}
 	return fault.Refusal{
 		Code: fault.OtherOwner, Subject: project, Cause: fmt.Sprintf("project %s and its data belong to another folder", project),
 		Expected: root, Found: who.Root,
-		WaysOut: []fault.WayOut{takeOver, fault.Run("If this is another project, give it a name of its own (and keep it under name: in the file)", "-p", name, "up", "--new")},
+		WaysOut: []fault.WayOut{takeOver, apart},
 	}
 }
 

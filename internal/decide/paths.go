@@ -122,6 +122,12 @@ func (d *deployer) compare(s *plan.Service, mounts []plan.Mount, sh shift) {
 		d.compareLost(sh, to, durable)
 		return
 	}
+	if durable && there.Content.Files && sameFolder(there.Root, d.survey(d.reachable(to)).Root) {
+		if sh.record != nil && sh.from.Path == "" && to.Path == "" && d.Plan.Volume(sh.Source) == nil && sh.Source.Kind == plan.KindBind {
+			d.Followed[to.Source] = sh.Source
+		}
+		return
+	}
 	if !there.Content.Files || d.harmless(s, sh, to, durable, there) {
 		return
 	}
@@ -140,6 +146,12 @@ func (d *deployer) compare(s *plan.Service, mounts []plan.Mount, sh shift) {
 		}
 		d.refuse(refusal)
 	}
+}
+
+// sameFolder reports whether two paths, such as a link and its target, lead to
+// one folder. A copy has the marks too, and a folder on another disk may have the inode.
+func sameFolder(a, b mark.Root) bool {
+	return len(a.Marks) > 0 && slices.Equal(a.Marks, b.Marks) && a.Birth != 0 && a.Birth == b.Birth && a.Identity("").SameInode(b)
 }
 
 func because(sh shift) string {
@@ -225,10 +237,16 @@ func (d *deployer) offerRetarget(s *plan.Service, mounts []plan.Mount, sh shift,
 	d.refuse(refusal)
 }
 
+// swapped reports whether both ends of a carry hold data that services go on
+// using, so that clearing the destination is not what anyone wants.
+func (d *deployer) swapped(c Carry) bool {
+	return d.Plan.Volume(c.From.Source) != nil && slices.ContainsFunc(d.allClaims(), func(o claim) bool { return o.Source == c.To.Source })
+}
+
 func (d *deployer) offerCarry(s *plan.Service, sh shift, to plan.Place, there facts.Survey, refusal fault.Refusal) {
 	carry := Carry{From: sh.from, To: to}
 	possible := d.canFill(carry) && (there.Root.Type == mark.Folder || to.Path != "")
-	if possible && d.asked(sh.volume) {
+	if d.asked(sh.volume) && possible {
 		d.carry(carry)
 		return
 	}
@@ -236,8 +254,8 @@ func (d *deployer) offerCarry(s *plan.Service, sh shift, to plan.Place, there fa
 	refusal.Found = fmt.Sprintf("%s at %s%s", to, sh.newPath, because(sh))
 	if possible {
 		refusal.WaysOut = append(refusal.WaysOut, fault.Run("To carry the data over", "mv", sh.Source.Name))
-	} else if d.Book.Record(to.Source).Live() && to.Source.Kind == plan.KindVolume && to.Path == "" {
-		refusal.WaysOut = append(refusal.WaysOut, fault.Run("To clear the new place, which has files, for `mv` (a restore point keeps them)", "rm", to.Source.Name))
+	} else if there.Root.Type == mark.Folder && !d.intoItself(carry) && !d.swapped(carry) {
+		refusal.WaysOut = d.clearing(to, fault.Run("", "mv", sh.Source.Name))
 	}
 	refusal.WaysOut = append(refusal.WaysOut,
 		fault.Run("If an override file, a variable or the image is wrong, put it right, then", "up"),

@@ -46,8 +46,9 @@ func (d *deployer) recallMounts(s *plan.Service) {
 			d.addUnnamed(s, c.Target, c.volume.Origin)
 		}
 	}
-	if service, dir, ok := splitLayerPath(d.in.From); ok && service == s.Name && d.in.To == "" {
-		if _, mounted := plan.Resolve(s.Mounts, dir); !mounted {
+	for _, name := range d.named() {
+		service, dir, inLayer := splitLayerPath(name)
+		if _, mounted := plan.Resolve(s.Mounts, dir); inLayer && service == s.Name && !mounted {
 			d.addUnnamed(s, dir, plan.Rescued)
 		}
 	}

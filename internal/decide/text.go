@@ -16,8 +16,8 @@ func serviceEdit(service string, lines ...string) string {
 }
 
 // markEphemeral is the way out for data that the user can do without.
-func markEphemeral(service, path string, command ...string) fault.WayOut {
-	return fault.WayOut{When: "If it may be lost", Edit: serviceEdit(service, "x-holdfast:", "  ephemeral: ["+yamlText(path)+"]"), Args: command}
+func markEphemeral(service, path string) fault.WayOut {
+	return fault.WayOut{When: "If it may be lost", Edit: serviceEdit(service, "x-holdfast:", "  ephemeral: ["+yamlText(path)+"]"), Again: []string{}}
 }
 
 // mountVolume is the way out that gives a folder a volume of its own.

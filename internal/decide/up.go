@@ -26,6 +26,8 @@ type Intent struct {
 	// user gave one; KeepSource leaves a volume in place after the copy.
 	From, To   string
 	KeepSource bool
+	// Also names more data that follows the file, as From does.
+	Also []string
 	// Rewind lists the sources that a rollback restores, whatever their state.
 	Rewind []plan.Source
 	// Exact is set if the plan is an earlier generation's, to be taken as it is.
@@ -156,6 +158,7 @@ func Up(in Input) (*Deployment, error) {
 			WaysOut: []fault.WayOut{{When: "To create it", Command: fault.Shell("docker", "network", "create", name)}},
 		})
 	}
+	d.keepAnswers()
 	if out.Needs.Met() && in.From != "" && !d.matched {
 		return nil, fault.Inputf("there is nothing to move from %s; `holdfast plan` shows what has changed", in.From)
 	}

@@ -179,7 +179,7 @@ func (d *deployer) checkUnenrolledMounts() {
 		r := d.Book.Record(c.Source)
 		i := slices.IndexFunc(d.Enroll, func(r enroll.Request) bool { return r.Volume.Source == c.Source })
 		switch {
-		case c.record != nil || r.Live():
+		case c.record != nil || r.Live() || !c.volume.Class.Durable():
 			continue
 		case i < 0 && d.in.Adopt && d.survey(plan.Place{Source: c.Source}).Presence == facts.Present:
 			i = len(d.Enroll)
@@ -217,14 +217,14 @@ func (d *deployer) checkStorage(v plan.Volume) {
 	volatile := v.Volatile || seen.Root.Volatile
 	forData := slices.Contains(s.ImageVolumes, target) && !sniff.Noise(path.Join(target, "data")) && target != "/tmp"
 	switch {
-	case seen.Root.Type == mark.File && seen.Content.Database != "":
+	case seen.Root.Type == mark.File && seen.Content.Database != "" && !folderMounted(s, v.Source, target):
 		d.refuse(fault.Refusal{
 			Code: fault.SingleFile, Subject: v.Source.Name,
 			Cause:    fmt.Sprintf("%s is a %s database mounted as a single file, so its log stays in the container and is lost with it", v.Source.Name, seen.Content.Database),
 			Expected: "a mount of the whole folder", Found: "a mount of the file at " + target,
 			WaysOut: []fault.WayOut{
 				MountFolder(s.Name, v.Source.Name, target),
-				markEphemeral(s.Name, target, "up"),
+				markEphemeral(s.Name, target),
 			},
 		})
 	case volatile && (seen.Content.Database != "" || forData):
@@ -232,13 +232,24 @@ func (d *deployer) checkStorage(v plan.Volume) {
 		if seen.Content.Database != "" {
 			found = "a " + seen.Content.Database + " database"
 		}
-		d.refuse(fault.Refusal{
-			Code: fault.Volatile, Subject: v.Source.Name, Cause: fmt.Sprintf("%s is on storage that a reboot clears", v.Source),
-			Expected: "a disk", Found: found + " on temporary storage",
-			WaysOut: []fault.WayOut{MountDisk(s.Name, target), markEphemeral(s.Name, target, "up")},
-		})
+		d.refuse(volatileStorage(v.Source, found, s.Name, target))
 	case volatile && v.Class.Durable() || volatile && v.Source.Kind == plan.KindVolume:
 		d.note("%s is temporary: a reboot clears it", v.Source)
+	}
+}
+
+// folderMounted reports whether a file's bind lies in a bind of its own folder,
+// so that what is written beside it is kept too.
+func folderMounted(s *plan.Service, file plan.Source, target string) bool {
+	place, mounted := plan.Resolve(Filter(s.Mounts, func(m plan.Mount) bool { return m.Target != target }), target)
+	return mounted && place.Same(plan.Place{Source: file})
+}
+
+func volatileStorage(source plan.Source, found, service, target string) fault.Refusal {
+	return fault.Refusal{
+		Code: fault.Volatile, Subject: source.Name, Cause: fmt.Sprintf("%s is on storage that a reboot clears", source),
+		Expected: "a disk", Found: found + " on temporary storage",
+		WaysOut: []fault.WayOut{MountDisk(service, target), markEphemeral(service, target)},
 	}
 }
 

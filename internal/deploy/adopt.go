@@ -15,19 +15,27 @@ import (
 	"github.com/holdfast/holdfast/internal/receipt"
 )
 
+// Answers settle further refusals in one run of `mv` or `adopt`.
+type Answers struct {
+	// Carry names data that follows the files, and Accept volumes to take as they are.
+	Carry, Accept []string
+}
+
 // Adopt enrolls the project's existing storage as it is, and restarts nothing.
 // Given names, it accepts those volumes as they and the file now are, and deploys.
 // Given as too, it copies the one named volume into that one of the project's.
-func Adopt(ctx context.Context, o Options, names []string, as string) (*receipt.Receipt, error) {
+func Adopt(ctx context.Context, o Options, names []string, as string, more Answers) (*receipt.Receipt, error) {
 	return run(ctx, o, "adopt", func(s *session) error {
 		if as != "" && len(names) != 1 {
 			return fault.Inputf("--as needs exactly one volume to copy")
+		} else if len(names) == 0 && len(more.Carry)+len(more.Accept) > 0 {
+			return fault.Inputf("--carry and --accept go with a volume's name")
 		}
 		if err := s.open(ctx, engine.Selection{}); err != nil {
 			return err
 		}
 		r := s.rolloutOfFiles(UpOptions{})
-		r.power = decide.TakeOver
+		r.power, r.intent.Also, r.intent.Accept = decide.TakeOver, more.Carry, more.Accept
 		switch {
 		case as != "":
 			r.intent.From, r.intent.To, r.intent.KeepSource = names[0], as, true
@@ -35,7 +43,7 @@ func Adopt(ctx context.Context, o Options, names []string, as string) (*receipt.
 			r.intent.Adopt = true
 			return r.adopt(ctx)
 		default:
-			r.intent.Accept = names
+			r.intent.Accept = slices.Concat(names, more.Accept)
 		}
 		if err := r.checkNames(); err != nil {
 			return err

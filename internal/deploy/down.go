@@ -49,7 +49,7 @@ func Down(ctx context.Context, o Options, down DownOptions) (*receipt.Receipt, e
 		if err := s.take(ctx, power, s.outfitFor(down.Volumes)); err != nil {
 			return err
 		}
-		return s.tearDown(ctx, decide.Teardown{Goes: s.goesDown(down), Derived: down.Volumes, Only: down.Services, Command: []string{"down"}})
+		return s.tearDown(ctx, decide.Teardown{Goes: s.goesDown(down), Derived: down.Volumes, Only: down.Services})
 	})
 }
 
@@ -86,7 +86,7 @@ func Remove(ctx context.Context, o Options, names []string) (*receipt.Receipt, e
 		if err := s.take(ctx, decide.Discard, outfit{}); err != nil {
 			return err
 		}
-		teardown := decide.Teardown{Goes: func(facts.Container) bool { return false }, Command: append([]string{"rm"}, names...)}
+		teardown := decide.Teardown{Goes: func(facts.Container) bool { return false }}
 		for _, name := range names {
 			found := decide.Filter(s.liveVolumes(), func(v plan.Volume) bool { return decide.Names(name, v) })
 			if len(found) != 1 {

@@ -13,7 +13,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/durable"
 	"github.com/holdfast/holdfast/internal/engine"
@@ -30,7 +29,7 @@ func Eject(ctx context.Context, o Options) (*receipt.Receipt, error) {
 		if err := s.findManaged(ctx); err != nil {
 			return err
 		}
-		return s.eject(ctx, decide.Deploy)
+		return s.eject(ctx, decide.Discard)
 	})
 }
 
@@ -67,8 +66,11 @@ func (s *session) overrideFor(p *plan.Plan) (string, error) {
 				} else if service.Scale > 1 {
 					return "", fault.Refuse(fault.Refusal{
 						Code: fault.PathChanged, Subject: service.Name,
-						Cause:   fmt.Sprintf("each replica of service %s has a volume of its own at %s, which a Compose file cannot name", service.Name, use.Mount.Target),
-						WaysOut: []fault.WayOut{fault.Run("To keep one replica (the others' volumes stay on the engine)", "up", "--scale", service.Name+"=1")},
+						Cause: fmt.Sprintf("each replica of service %s has a volume of its own at %s, which a Compose file cannot name", service.Name, use.Mount.Target),
+						WaysOut: []fault.WayOut{{
+							When: "To keep one replica (the others' volumes stay on the engine)", Args: []string{"up"},
+							Edit: fmt.Sprintf("services:\n  %s:\n    scale: 1\n    deploy: {replicas: 1}", service.Name),
+						}},
 					})
 				}
 				name := r.Volume.Source.Name
@@ -120,28 +122,46 @@ func (s *session) writeOverride(project *engine.Project, text string) error {
 	return durable.WriteFile(file, []byte(text), mode)
 }
 
+// decideEject returns the override's text and the containers that go. Plain
+// Compose would start on whatever is there, so the storage has to be intact.
+func (s *session) decideEject(ctx context.Context) (string, *decide.Removal, error) {
+	current := cmp.Or(s.book().Plan, &plan.Plan{})
+	text, err := s.overrideFor(current)
+	if err != nil {
+		return "", nil, err
+	}
+	s.world.Restorable = s.restorable(ctx)
+	audit, err := s.audit(ctx)
+	var broken fault.Refusals
+	for _, v := range audit.Volumes {
+		if v.Problem != nil && v.Record.Volume.Class.Durable() && current.Volume(v.Record.Volume.Source) != nil {
+			broken = append(broken, *v.Problem)
+		}
+	}
+	if err := cmp.Or(err, broken.Err()); err != nil {
+		return "", nil, err
+	}
+	removal, err := s.decideTeardown(ctx, decide.Teardown{Goes: func(c facts.Container) bool {
+		service := current.Service(c.Service)
+		return c.Token != "" || c.Settings != "" && service != nil && slices.ContainsFunc(service.DependsOn, func(d plan.Dependency) bool { return d.Joined })
+	}})
+	return text, removal, err
+}
+
 func (s *session) eject(ctx context.Context, power decide.Power) error {
 	if err := s.take(ctx, power, outfit{}); err != nil {
 		return err
 	}
-	current := cmp.Or(s.book().Plan, &plan.Plan{})
-	text, err := s.overrideFor(current)
+	text, removal, err := s.decideEject(ctx)
 	if err != nil {
 		return err
 	}
+	current := s.book().Plan
 	var running []string
-	guarded := func(c facts.Container) bool {
-		service := current.Service(c.Service)
-		return c.Token != "" || c.Settings != "" && service != nil && slices.ContainsFunc(service.DependsOn, func(d plan.Dependency) bool { return d.Joined })
-	}
 	for _, c := range s.world.Own() {
 		if c.Running && current.Service(c.Service) != nil {
 			running = append(running, c.Service)
 		}
-	}
-	removal, err := s.decideTeardown(ctx, decide.Teardown{Goes: guarded, Command: []string{"eject"}})
-	if err != nil {
-		return err
 	}
 	var plain *engine.Project
 	if s.book().Plan != nil {
@@ -191,72 +211,4 @@ func (s *session) letGo(ctx context.Context) error {
 		return err
 	}
 	return s.updateOwner(ctx, func(o *ledger.Owner) { o.Outcome, o.RolledBack = ledger.Ejected, "" })
-}
-
-// EjectAll ejects every project on the engine, and removes Holdfast's images. It
-// asks about the vault, and keeps it unless the answer or deleteVault says otherwise.
-func EjectAll(ctx context.Context, o Options, deleteVault bool) (*receipt.Receipt, error) {
-	return run(ctx, o, "eject", func(s *session) error {
-		if err := s.connect(ctx); err != nil {
-			return err
-		}
-		if err := s.look(ctx, nil); err != nil {
-			return err
-		}
-		var names []string
-		for _, book := range s.world.View.Books {
-			if book.Managed() {
-				names = append(names, book.Project)
-			}
-		}
-		if err := s.confirm("Hand these projects back to plain Compose, and remove Holdfast from the engine?", names); err != nil {
-			return err
-		}
-		if err := <-s.host.DismissAll(); err != nil {
-			return err
-		}
-		for _, name := range names {
-			if err := s.ejectOther(ctx, name); err != nil {
-				return err
-			}
-		}
-		return s.uninstall(ctx, deleteVault)
-	})
-}
-
-func (s *session) ejectOther(ctx context.Context, name string) error {
-	out, err := run(ctx, s.Options, "eject", func(other *session) error {
-		other.name = name
-		if err := other.connect(ctx); err != nil {
-			return err
-		}
-		if err := other.look(ctx, nil); err != nil {
-			return err
-		}
-		return other.eject(ctx, decide.Move)
-	})
-	s.out.Notes = append(s.out.Notes, out.Notes...)
-	s.out.Changed = s.out.Changed || out.Changed
-	if err == nil {
-		s.note("project %s is plain Compose's again", name)
-	}
-	return err
-}
-
-func (s *session) uninstall(ctx context.Context, deleteVault bool) error {
-	if s.vault != nil && !deleteVault && !s.Yes {
-		deleteVault, _ = s.Report.Confirm("Delete the vault too, with every restore point?", []string{s.host.VaultPath()})
-	}
-	if s.vault != nil && deleteVault {
-		worker, err := s.host.OpenVault(ctx, "", nil)
-		if err != nil {
-			return err
-		}
-		if err := agent.Erase.Do(ctx, worker.Client, agent.None{}); err != nil {
-			return err
-		}
-	} else if s.vault != nil {
-		s.note("the vault, with the restore points, stays in %s; `eject --all --delete-vault` deletes it", s.host.VaultPath())
-	}
-	return s.host.Uninstall(ctx, deleteVault)
 }

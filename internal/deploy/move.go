@@ -1,7 +1,6 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,13 +18,14 @@ import (
 // Move makes the data follow the project's files and folder, and deploys. from
 // limits it to one volume or SERVICE:/path, or names the project's former self;
 // to gives a destination that the files do not imply.
-func Move(ctx context.Context, o Options, from, to string) (*receipt.Receipt, error) {
+func Move(ctx context.Context, o Options, from, to string, more Answers) (*receipt.Receipt, error) {
 	return run(ctx, o, "mv", func(s *session) error {
 		if err := s.open(ctx, engine.Selection{}); err != nil {
 			return err
 		}
 		r := s.rolloutOfFiles(UpOptions{})
 		r.power, r.intent.Carry, r.intent.From, r.intent.To = decide.Move, true, from, to
+		r.intent.Also, r.intent.Accept = more.Carry, more.Accept
 		if err := r.chooseFormer(); err != nil {
 			return err
 		}
@@ -36,7 +36,10 @@ func Move(ctx context.Context, o Options, from, to string) (*receipt.Receipt, er
 			}
 		}
 		if !s.book().Managed() {
-			return cmp.Or(s.admit(decide.Deploy), s.unmanaged())
+			r.power = decide.Deploy // there is no owner to move, but plain Compose may have data
+		}
+		if err := r.checkNames(); err != nil {
+			return err
 		}
 		return r.run(ctx)
 	})
