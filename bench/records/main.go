@@ -1,8 +1,4 @@
 // Command records measures package store beside the bare system calls and bbolt.
-//
-// The contenders take short turns, so that each round sees the same disk and the
-// same neighbours. A rate is the median over the rounds, and a ratio is the
-// median of the rounds' own ratios.
 package main
 
 import (
@@ -11,11 +7,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast/holdfast/bench/internal/measure"
 )
 
 // workload is one row of the table. Each writer has a record of its own.
@@ -65,13 +62,12 @@ func main() {
 }
 
 func run(s settings) error {
-	fmt.Println("| Operations a second | bare | checked | bbolt | store | store/bare | store/bbolt | store/checked | target |")
-	fmt.Println("|---|--:|--:|--:|--:|--:|--:|--:|---|")
+	measure.Header("Operations a second", "bare", "checked", "bbolt", "store", "store/bare", "store/bbolt", "store/checked")
 	for _, w := range workloads {
 		if !strings.Contains(w.name, s.only) {
 			continue
 		}
-		rates, err := measure(s, w)
+		rates, err := race(s, w)
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
@@ -82,22 +78,18 @@ func run(s settings) error {
 	return nil
 }
 
-func printRow(w workload, rates [][]float64) {
+func printRow(w workload, rates []measure.Series) {
 	bare, checked, bolt, store := rates[0], rates[1], rates[2], rates[3]
-	verdict := "none"
+	verdict := fmt.Sprintf("%.2f", store.Over(checked))
 	if w.target > 0 {
-		verdict = fmt.Sprintf("%.1f, met", w.target)
-		if ratio(store, checked) < w.target {
-			verdict = fmt.Sprintf("%.1f, MISSED", w.target)
-		}
+		verdict = measure.AtLeast(store.Over(checked), w.target)
 	}
-	fmt.Printf("| %s | %.0f | %.0f | %.0f | %.0f | %.2f | %.2f | %.2f | %s |\n", w.name,
-		median(bare), median(checked), median(bolt), median(store),
-		ratio(store, bare), ratio(store, bolt), ratio(store, checked), verdict)
+	measure.Row(w.name, bare.Format("%.0f"), checked.Format("%.0f"), bolt.Format("%.0f"), store.Format("%.0f"),
+		fmt.Sprintf("%.2f", store.Over(bare)), fmt.Sprintf("%.2f", store.Over(bolt)), verdict)
 }
 
-// measure returns each contender's rate in each round.
-func measure(s settings, w workload) (rates [][]float64, err error) {
+// race returns each contender's rate in each round.
+func race(s settings, w workload) (rates []measure.Series, err error) {
 	root, err := os.MkdirTemp(s.parent, "records")
 	if err != nil {
 		return nil, err
@@ -118,10 +110,9 @@ func measure(s settings, w workload) (rates [][]float64, err error) {
 		contenders = append(contenders, c)
 	}
 
-	rates = make([][]float64, len(contenders))
+	rates = make([]measure.Series, len(contenders))
 	for round := range s.rounds {
-		for turn := range contenders {
-			i := (round + turn) % len(contenders)
+		for i := range measure.Turns(round, len(contenders)) {
 			rate, err := takeTurn(contenders[i], w, s.turn)
 			if err != nil {
 				return nil, err
@@ -158,13 +149,3 @@ func takeTurn(c contender, w workload, length time.Duration) (float64, error) {
 	}
 	return float64(total) / time.Since(start).Seconds(), err
 }
-
-func ratio(ours, theirs []float64) float64 {
-	ratios := make([]float64, len(ours))
-	for i := range ratios {
-		ratios[i] = ours[i] / theirs[i]
-	}
-	return median(ratios)
-}
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
