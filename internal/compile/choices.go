@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/compose-spec/compose-go/v2/types"
 
@@ -31,6 +33,11 @@ type serviceChoice struct {
 // decode rejects unknown keys: a misspelt choice must not pass for none.
 func decode[T choice | serviceChoice](extensions types.Extensions) (T, error) {
 	var value T
+	for key := range extensions {
+		if key != extension && resembles(key, extension) {
+			return value, fmt.Errorf("%s is not known; is it meant to be %s?", key, extension)
+		}
+	}
 	text, err := json.Marshal(extensions[extension])
 	if err == nil {
 		strict := json.NewDecoder(bytes.NewReader(text))
@@ -41,6 +48,47 @@ func decode[T choice | serviceChoice](extensions types.Extensions) (T, error) {
 		return value, fmt.Errorf("%s takes class and shared on a volume or mount, and lists of paths under data, source, bulk and ephemeral on a service: %w", extension, err)
 	}
 	return value, nil
+}
+
+// resembles reports whether text has the letters of word, in any order or case,
+// with at most one added and one left out.
+func resembles(text, word string) bool {
+	left, added := []rune(word), 0
+	for _, letter := range strings.ToLower(text) {
+		if i := slices.Index(left, letter); i >= 0 {
+			left = slices.Delete(left, i, i+1)
+		} else {
+			added++
+		}
+	}
+	return len(left) <= 1 && added <= 1
+}
+
+// checkPlacement rejects choices in places where they would not be read.
+func (c *compiler) checkPlacement() error {
+	places := map[string]types.Extensions{"at the top of the file": c.Project.Extensions}
+	for key, secret := range c.Project.Secrets {
+		places["on secrets."+key] = secret.Extensions
+	}
+	for key, config := range c.Project.Configs {
+		places["on configs."+key] = config.Extensions
+	}
+	for name, service := range c.Project.AllServices() {
+		for _, m := range service.Volumes {
+			if m.Bind != nil {
+				places[fmt.Sprintf("under bind: of %s in service %s", m.Target, name)] = m.Bind.Extensions
+			}
+			if m.Volume != nil {
+				places[fmt.Sprintf("under volume: of %s in service %s", m.Target, name)] = m.Volume.Extensions
+			}
+		}
+	}
+	for _, place := range slices.Sorted(maps.Keys(places)) {
+		if _, misplaced := places[place][extension]; misplaced {
+			return fmt.Errorf("%s belongs on a service, a mount or a volume, not %s", extension, place)
+		}
+	}
+	return nil
 }
 
 func decodeChoice(extensions types.Extensions) (choice, error) {
@@ -67,8 +115,8 @@ func pathChoices(config types.ServiceConfig) (map[string]plan.Class, error) {
 		}
 	}
 	paths := map[string]plan.Class{}
-	for class, list := range byClass {
-		for _, p := range list {
+	for _, class := range slices.Sorted(maps.Keys(byClass)) {
+		for _, p := range byClass[class] {
 			if other, taken := paths[path.Clean(p)]; !path.IsAbs(p) || taken && other != class {
 				return nil, fmt.Errorf("%s: %q must be an absolute path in the container, with one class", extension, p)
 			}
@@ -81,8 +129,8 @@ func pathChoices(config types.ServiceConfig) (map[string]plan.Class, error) {
 // readChoices goes through all services and profiles, since a source has one
 // class whichever of them are deployed.
 func (c *compiler) readChoices() error {
-	if _, misplaced := c.Project.Extensions[extension]; misplaced {
-		return fmt.Errorf("%s belongs on a service, a mount or a volume, not at the top of the file", extension)
+	if err := c.checkPlacement(); err != nil {
+		return err
 	}
 	for _, key := range c.Project.VolumeNames() {
 		chosen, err := decodeChoice(c.Project.Volumes[key].Extensions)

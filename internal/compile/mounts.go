@@ -32,11 +32,12 @@ func (c *compiler) mounts(config types.ServiceConfig, scale int, borrowers []str
 	if err != nil {
 		return nil, nil, err
 	}
+	if err := c.checkChosenPaths(config, paths); err != nil {
+		return nil, nil, err
+	}
 	l := mountList{compiler: c, config: config, scale: scale, paths: paths, claimed: map[string]bool{}}
-	for _, spec := range config.Tmpfs {
-		target, _, _ := strings.Cut(spec, ":")
-		l.claimed[path.Clean(target)] = true
-		l.paths[path.Clean(target)] = plan.Ephemeral
+	for _, target := range tmpfsTargets(config) {
+		l.claimed[target], l.paths[target] = true, plan.Ephemeral
 	}
 	for _, m := range config.Volumes {
 		l.addDeclared(m)
@@ -60,6 +61,36 @@ func (c *compiler) mounts(config types.ServiceConfig, scale int, borrowers []str
 		}
 	}
 	return l.mounts, l.ephemeral, nil
+}
+
+// checkChosenPaths rejects a durable class for a path at which the service has
+// no storage of its own, since nothing there would be kept.
+func (c *compiler) checkChosenPaths(config types.ServiceConfig, paths map[string]plan.Class) error {
+	image := c.Services[config.Name].Image
+	if image == nil {
+		return nil // it may yet declare any path
+	}
+	for _, target := range slices.Sorted(maps.Keys(paths)) {
+		stored := slices.Contains(image.Volumes, target)
+		for _, m := range config.Volumes {
+			if path.Clean(m.Target) == target {
+				stored = m.Type == types.VolumeTypeBind || m.Type == types.VolumeTypeVolume
+			}
+		}
+		if paths[target].Durable() && (!stored || slices.Contains(tmpfsTargets(config), target)) {
+			return fmt.Errorf("%s makes %s %s, but the service has no volume or bind of its own there", extension, target, paths[target])
+		}
+	}
+	return nil
+}
+
+func tmpfsTargets(config types.ServiceConfig) []string {
+	targets := make([]string, len(config.Tmpfs))
+	for i, spec := range config.Tmpfs {
+		target, _, _ := strings.Cut(spec, ":")
+		targets[i] = path.Clean(target)
+	}
+	return targets
 }
 
 func (l *mountList) add(v plan.Volume, m plan.Mount) {

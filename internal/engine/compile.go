@@ -17,10 +17,11 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 )
 
-// WritableBinds lists the host paths that any selected service can write to.
+// WritableBinds lists the host paths that any service can write to. Those that
+// are not selected count too, so that a profile changes no class.
 func (p *Project) WritableBinds() []string {
 	var binds []string
-	for _, s := range p.model.Services {
+	for _, s := range p.model.AllServices() {
 		for _, m := range s.Volumes {
 			if m.Type == types.VolumeTypeBind && !m.ReadOnly {
 				binds = append(binds, path.Clean(m.Source))

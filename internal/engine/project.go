@@ -90,10 +90,23 @@ func (p *Project) Switch(name string) bool {
 // Load reads a project as `docker compose` would. Its errors are fault.ErrInput.
 func (e *Engine) Load(ctx context.Context, files Files, selection Selection) (*Project, error) {
 	p, err := e.load(ctx, files, selection)
+	if err != nil && strings.Contains(err.Error(), "project name must not be empty") {
+		err = fmt.Errorf("%w; Compose keeps only the ASCII letters and digits of name:, or else of the folder's name, so set name: or pass -p", err)
+	}
 	if err != nil {
 		return nil, fault.Inputf("read the Compose project: %w", err)
 	}
 	return p, nil
+}
+
+// warnOfUnknownProfiles speaks up for a misspelt profile, which Compose passes over.
+func (e *Engine) warnOfUnknownProfiles(model *types.Project) {
+	known := append(model.AllServices().GetProfiles(), "", "*")
+	for _, profile := range model.Profiles {
+		if !slices.Contains(known, profile) {
+			e.report.Warn(fmt.Sprintf("no service has the profile %q", profile))
+		}
+	}
 }
 
 func (e *Engine) load(ctx context.Context, files Files, selection Selection) (*Project, error) {
@@ -126,6 +139,7 @@ func (e *Engine) load(ctx context.Context, files Files, selection Selection) (*P
 	if p.Root, err = filepath.EvalSymlinks(model.WorkingDir); err != nil {
 		return nil, err
 	}
+	e.warnOfUnknownProfiles(model)
 	p.Explicit = files.Name != "" || named
 	for i, file := range slices.Concat(model.ComposeFiles, p.sources) {
 		p.readOutline(file, i < len(model.ComposeFiles))

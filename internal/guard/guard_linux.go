@@ -16,6 +16,8 @@ import (
 	"github.com/holdfast/holdfast/internal/sniff"
 )
 
+const shell = "/bin/sh"
+
 // Run checks the container's storage and replaces the process with command.
 // It returns only on failure, with the exit status to use.
 func Run(token string, command []string) (int, error) {
@@ -32,7 +34,12 @@ func Run(token string, command []string) (int, error) {
 	} else if err != nil && !errors.Is(err, exec.ErrDot) {
 		return cannotRun, err
 	}
-	return cannotRun, fmt.Errorf("exec %s: %w", program, syscall.Exec(program, command, os.Environ()))
+	err = syscall.Exec(program, command, os.Environ())
+	if errors.Is(err, syscall.ENOEXEC) && os.Getppid() == 1 {
+		// Docker's init, unlike the runtime, hands a script with no #! line to the shell.
+		_ = syscall.Exec(shell, append([]string{shell, program}, command[1:]...), os.Environ())
+	}
+	return cannotRun, fmt.Errorf("exec %s: %w", program, err)
 }
 
 // Read loads the gate in dir.
