@@ -115,7 +115,11 @@ type Marking struct {
 }
 
 // Move is a copy between places, or a move inside one source.
-type Move struct{ From, To plan.Place }
+type Move struct {
+	From, To plan.Place
+	// ID tells a repeat of a move inside a source from another one.
+	ID string
+}
 
 // The calls on volumes.
 const (
@@ -124,9 +128,9 @@ const (
 	ReadGate  wire.Call[None, guard.Gate]                 = "read-gate"
 	WriteGate wire.Call[Leased[guard.Gate], None]         = "write-gate"
 	Copy      wire.Call[Leased[Move], None]               = "copy"
-	// Relocate may be repeated until Tidy is called on the source.
-	Relocate wire.Call[Leased[Move], None]        = "relocate"
-	Tidy     wire.Call[Leased[plan.Source], None] = "tidy"
+	// Relocate may be repeated until Tidy is called for it.
+	Relocate wire.Call[Leased[Move], None] = "relocate"
+	Tidy     wire.Call[Leased[Move], None] = "tidy"
 	// Empty removes a place's contents, or the place if it is a file.
 	Empty wire.Call[Leased[plan.Place], None] = "empty"
 	// Touch makes an empty file.

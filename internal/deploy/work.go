@@ -104,7 +104,7 @@ func (r *rollout) copy(ctx context.Context, worker *host.Worker, c decide.Carry)
 func (r *rollout) planWork(ctx context.Context) error {
 	works := map[plan.Source][]enroll.Work{}
 	for _, c := range decide.Filter(r.Carries, inPlace) {
-		works[c.To.Source] = append(works[c.To.Source], enroll.Work{Kind: enroll.Relocating, From: c.From.Path, Path: c.To.Path})
+		works[c.To.Source] = append(works[c.To.Source], enroll.Work{Kind: enroll.Relocating, From: c.From.Path, Path: c.To.Path, Point: enroll.NewNonce()})
 	}
 	for _, source := range r.Renew {
 		works[source] = append(works[source], enroll.Work{Kind: enroll.Emptying})
@@ -203,12 +203,16 @@ func (s *session) workOn(ctx context.Context, worker *host.Worker, r enroll.Reco
 			return err
 		}
 		if r = next; work.Kind == enroll.Relocating {
-			if err := agent.Tidy.Do(ctx, worker.Client, agent.Under(s.lease, source)); err != nil {
+			if err := agent.Tidy.Do(ctx, worker.Client, agent.Under(s.lease, moveOf(source, work))); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func moveOf(source plan.Source, work enroll.Work) agent.Move {
+	return agent.Move{From: plan.Place{Source: source, Path: work.From}, To: plan.Place{Source: source, Path: work.Path}, ID: work.Point}
 }
 
 func (s *session) perform(ctx context.Context, worker *host.Worker, source plan.Source, work enroll.Work) (err error) {
@@ -217,7 +221,7 @@ func (s *session) perform(ctx context.Context, worker *host.Worker, source plan.
 	case enroll.Emptying:
 		err = agent.Empty.Do(ctx, worker.Client, agent.Under(s.lease, place))
 	case enroll.Relocating:
-		err = agent.Relocate.Do(ctx, worker.Client, agent.Under(s.lease, agent.Move{From: plan.Place{Source: source, Path: work.From}, To: place}))
+		err = agent.Relocate.Do(ctx, worker.Client, agent.Under(s.lease, moveOf(source, work)))
 	case enroll.Restoring:
 		rewind := agent.Rewind{Project: s.name, Snapshot: work.Point, Path: work.Path, Tree: agent.Tree{Source: source, Name: work.From, Spare: work.Spare}}
 		_, err = agent.Restore.Watched(ctx, worker.Client, agent.Under(s.lease, rewind), s.watch("Restoring "+source.Name))

@@ -68,7 +68,8 @@ type Work struct {
 	// Path is where in the volume; empty for all of it.
 	Path string
 	// From is the path that is moved, or the volume's name in the restore point.
-	From  string
+	From string
+	// Point is the restore point, or a nonce that names a move.
 	Point string
 	// Spare lists paths that a restore leaves alone.
 	Spare []string

@@ -29,8 +29,8 @@ func (s *server) serveVolumes() {
 	change(s, agent.Relocate, relocate)
 	change(s, agent.Empty, empty)
 	change(s, agent.Touch, touch)
-	change(s, agent.Tidy, func(_ context.Context, source plan.Source) error {
-		if err := os.Remove(filepath.Join(agent.Path(source), placedDir)); !errors.Is(err, fs.ErrNotExist) {
+	change(s, agent.Tidy, func(_ context.Context, m agent.Move) error {
+		if err := os.Remove(stage(m, "placed")); !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		return nil
@@ -120,11 +120,9 @@ func makeParents(path, model string) error {
 
 // A move inside one volume goes through a folder whose name says how far it has
 // come, so that a repeat never moves anything twice.
-const (
-	gatheringDir = ".holdfast-gathering"
-	gatheredDir  = ".holdfast-gathered"
-	placedDir    = ".holdfast-placed"
-)
+func stage(m agent.Move, name string) string {
+	return filepath.Join(agent.Path(m.From.Source), ".holdfast-"+name+"-"+m.ID)
+}
 
 func relocate(_ context.Context, m agent.Move) error {
 	from, to, err := locateBoth(m)
@@ -132,7 +130,7 @@ func relocate(_ context.Context, m agent.Move) error {
 		return err
 	}
 	root := agent.Path(m.From.Source)
-	gathering, gathered, placed := filepath.Join(root, gatheringDir), filepath.Join(root, gatheredDir), filepath.Join(root, placedDir)
+	gathering, gathered, placed := stage(m, "gathering"), stage(m, "gathered"), stage(m, "placed")
 	exists := func(path string) bool {
 		_, err := os.Lstat(path)
 		return err == nil
@@ -141,7 +139,10 @@ func relocate(_ context.Context, m agent.Move) error {
 		if err := fill(); err != nil {
 			return err
 		}
-		return errors.Join(syncAll(root), os.Rename(now, next), syncAll(root))
+		if err := syncAll(root); err != nil {
+			return err
+		}
+		return errors.Join(os.Rename(now, next), syncAll(root))
 	}
 	if !exists(gathered) && !exists(placed) {
 		if err := advance(func() error { return moveEntries(from, gathering) }, gathering, gathered); err != nil {
