@@ -135,6 +135,8 @@ func (h *Host) Start(ctx context.Context, need Need) (*Worker, error) {
 		case errors.As(err, &missing) && need.Sources[missing.Source] != 0:
 			failed[missing.Source] = facts.Survey{Presence: facts.Absent}
 			delete(need.Sources, missing.Source)
+		case missing != nil:
+			return nil, err // the vault or the gate, so no source is to blame
 		case probed || len(need.Sources) == 0 || engine.Disconnected(err) || ctx.Err() != nil:
 			return nil, err
 		default:
