@@ -245,7 +245,8 @@ func (d *deployer) swapped(c Carry) bool {
 
 func (d *deployer) offerCarry(s *plan.Service, sh shift, to plan.Place, there facts.Survey, refusal fault.Refusal) {
 	carry := Carry{From: sh.from, To: to}
-	possible := d.canFill(carry) && (there.Root.Type == mark.Folder || to.Path != "")
+	// A lone file is carried only out of a bind of its own. Elsewhere its log would stay behind.
+	possible := d.canFill(carry) && (there.Root.Type == mark.Folder || sh.from.Path == "" && to.Path != "")
 	if d.asked(sh.volume) && possible {
 		d.carry(carry)
 		return
