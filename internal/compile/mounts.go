@@ -173,9 +173,9 @@ func (l *mountList) borrow(from string, borrowers []string) error {
 		}
 		return nil
 	}
-	lender, enabled := l.Project.Services[fields[0]]
-	if !enabled || slices.Contains(borrowers, lender.Name) {
-		return fmt.Errorf("volumes_from names %s, which is not deployed with it", fields[0])
+	lender, known := l.Project.AllServices()[fields[0]]
+	if !known || slices.Contains(borrowers, lender.Name) {
+		return fmt.Errorf("volumes_from names %s, which is no service, or borrows from this one", fields[0])
 	}
 	lent, _, err := l.compiler.mounts(lender, min(1, lender.GetScale()), borrowers)
 	for _, m := range lent {

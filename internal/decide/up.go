@@ -42,6 +42,8 @@ type Input struct {
 	// Outdated maps a container's id to a change in its settings or networks.
 	Outdated        map[string]string
 	MissingNetworks []string
+	// ChangedNetworks maps the id of each network that is made anew to its name.
+	ChangedNetworks map[string]string
 }
 
 // Action is what happens to a service or a volume.
@@ -152,13 +154,7 @@ func Up(in Input) (*Deployment, error) {
 	d.checkLayers()
 	d.stopForCarries()
 	d.completePlan()
-	for _, name := range in.MissingNetworks {
-		d.refuse(fault.Refusal{
-			Code: fault.Missing, Subject: name, Cause: fmt.Sprintf("the external network %s does not exist", name),
-			WaysOut: []fault.WayOut{{When: "To create it", Command: fault.Shell("docker", "network", "create", name)}},
-		})
-	}
-	d.keepAnswers()
+	d.checkNetworks()
 	if out.Needs.Met() && in.From != "" && !d.matched {
 		return nil, fault.Inputf("there is nothing to move from %s; `holdfast plan` shows what has changed", in.From)
 	}

@@ -38,6 +38,9 @@ func Down(ctx context.Context, o Options, down DownOptions) (*receipt.Receipt, e
 				return fault.Inputf("no such service: %s", name)
 			}
 		}
+		if s.project != nil {
+			down.Services = s.project.WithDependents(down.Services)
+		}
 		if err := s.admit(power); err != nil {
 			return err
 		} else if !s.book().Managed() {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"path"
@@ -32,10 +33,48 @@ func (p *Project) WritableBinds() []string {
 	return slices.Compact(binds)
 }
 
-// Images lists the images that the selected services run or mount.
+// withLenders returns the selected services, and those whose volumes they
+// borrow, which --no-deps leaves out.
+func (p *Project) withLenders() types.Services {
+	services := types.Services{}
+	var add func(s types.ServiceConfig)
+	add = func(s types.ServiceConfig) {
+		services[s.Name] = s
+		for _, from := range s.VolumesFrom {
+			name, _, _ := strings.Cut(from, ":")
+			if lender, left := p.model.DisabledServices[name]; left && services[name].Name == "" {
+				add(lender)
+			}
+		}
+	}
+	for _, s := range p.model.Services {
+		add(s)
+	}
+	return services
+}
+
+// written returns the contents of the configs and secrets that Compose writes
+// into a service's containers. Its own hash leaves them out.
+func (p *Project) written(s types.ServiceConfig) []string {
+	var contents []string
+	add := func(file types.FileObjectConfig) {
+		if text := cmp.Or(file.Content, p.model.Environment[file.Environment]); text != "" {
+			contents = append(contents, text)
+		}
+	}
+	for _, ref := range s.Configs {
+		add(types.FileObjectConfig(p.model.Configs[ref.Source]))
+	}
+	for _, ref := range s.Secrets {
+		add(types.FileObjectConfig(p.model.Secrets[ref.Source]))
+	}
+	return contents
+}
+
+// Images lists the images that the selected services run, mount or borrow volumes from.
 func (p *Project) Images() []string {
 	var names []string
-	for _, s := range p.model.Services {
+	for _, s := range p.withLenders() {
 		if s.Provider == nil {
 			names = append(names, api.GetImageNameOrDefault(s, p.model.Name))
 		}
@@ -69,10 +108,13 @@ func (p *Project) Refreshes() bool {
 // Compile returns the project's plan, given those of its images that are present.
 func (p *Project) Compile(images map[string]*facts.Image, tracked map[string]bool, containers []facts.Container) (*plan.Plan, error) {
 	services := map[string]compile.Service{}
-	for name, s := range p.model.Services {
+	for name, s := range p.withLenders() {
 		config, err := compose.ServiceHash(s)
 		if err != nil {
 			return nil, err
+		}
+		for _, content := range p.written(s) {
+			config = plan.Digest(config, content)
 		}
 		for _, mounted := range mountedImages(s) {
 			if image := images[mounted]; image != nil {
@@ -94,6 +136,8 @@ type Drift struct {
 	Outdated map[string]string
 	// MissingNetworks lists external networks that do not exist.
 	MissingNetworks []string
+	// ChangedNetworks maps the id of each network that must be made anew to its name.
+	ChangedNetworks map[string]string
 }
 
 // Drift compares the project's containers with its settings and networks.
@@ -102,7 +146,7 @@ func (e *Engine) Drift(ctx context.Context, p *Project, compiled *plan.Plan, con
 	if err != nil {
 		return Drift{}, err
 	}
-	drift := Drift{Outdated: map[string]string{}}
+	drift := Drift{Outdated: map[string]string{}, ChangedNetworks: map[string]string{}}
 	current := map[string]string{} // the id of each network that is as the file says
 	for key, want := range p.usedNetworks() {
 		hash, err := compose.NetworkHash(&want)
@@ -113,6 +157,8 @@ func (e *Engine) Drift(ctx context.Context, p *Project, compiled *plan.Plan, con
 			has := n.Labels[api.ConfigHashLabel]
 			if (n.Name == want.Name || n.ID == want.Name) && (bool(want.External) || has == "" || has == hash) {
 				current[key] = n.ID
+			} else if n.Name == want.Name && n.Labels[api.ProjectLabel] == p.model.Name {
+				drift.ChangedNetworks[n.ID] = n.Name
 			}
 		}
 		if bool(want.External) && current[key] == "" {

@@ -81,6 +81,19 @@ func (p *Project) Knows(service string) bool {
 	return selected || disabled
 }
 
+// WithDependents adds to services all the selected ones that depend on them.
+func (p *Project) WithDependents(services []string) []string {
+	all := slices.Clone(services)
+	for i := 0; i < len(all); i++ {
+		for _, name := range p.Services() {
+			if _, depends := p.model.Services[name].DependsOn[all[i]]; depends && !slices.Contains(all, name) {
+				all = append(all, name)
+			}
+		}
+	}
+	return all
+}
+
 // Switch reads one of Compose's boolean variables, which .env can set.
 func (p *Project) Switch(name string) bool {
 	on, _ := strconv.ParseBool(p.model.Environment[name])
@@ -130,7 +143,9 @@ func (e *Engine) load(ctx context.Context, files Files, selection Selection) (*P
 		}},
 		LoadListeners: []api.LoadListener{p.noteIncludes},
 	})
-	if err != nil {
+	if err != nil && options != nil {
+		return nil, locate(err, slices.Concat(options.ConfigPaths, p.sources))
+	} else if err != nil {
 		return nil, err
 	}
 	if len(model.Jobs) > 0 {
@@ -150,6 +165,23 @@ func (e *Engine) load(ctx context.Context, files Files, selection Selection) (*P
 	}
 	p.model, err = p.model.WithServicesEnvironmentResolved(true)
 	return p, err
+}
+
+// locate names the file that is not YAML, which the loader's error does not.
+func locate(failure error, files []string) error {
+	for _, file := range files {
+		text, err := readSmall(file, maxFile)
+		if err != nil || !strings.Contains(failure.Error(), "yaml") || strings.Contains(failure.Error(), file) {
+			continue
+		}
+		for documents := yaml.NewDecoder(bytes.NewReader(text)); err == nil; {
+			err = documents.Decode(new(yaml.Node))
+		}
+		if !errors.Is(err, io.EOF) {
+			return fmt.Errorf("%s: %w", file, failure)
+		}
+	}
+	return failure
 }
 
 func envFiles(files Files) []string {
