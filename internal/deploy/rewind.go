@@ -193,6 +193,10 @@ func (r *rollout) planRollback(ctx context.Context, catalog point.Catalog) error
 	if len(services) == 0 {
 		services = plan.Names(w.manifest.Plan.Services)
 	}
+	// What a container had written outside its mounts goes back only into a new one.
+	for _, layer := range w.manifest.Layers {
+		r.intent.Force = append(r.intent.Force, layer.Service)
+	}
 	r.wanted = w.manifest.Plan.Only(services)
 	r.wanted.Known = plan.Names(w.manifest.Plan.Services) // what was added since is removed
 	r.source = project.Only(plan.Names(r.wanted.Services))
