@@ -93,7 +93,7 @@ func (r *rollout) prepare(ctx context.Context) (*ledger.Checkpoint, *capture, er
 	if err := r.publish(ctx, r.Plan); err != nil {
 		return nil, capture, err
 	}
-	if err := r.admitOnly(ctx, r.Plan, everyone); err != nil {
+	if err := r.admitCurrent(ctx); err != nil {
 		return nil, capture, err
 	}
 	if err := r.openWorkers(ctx); err != nil {

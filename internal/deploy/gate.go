@@ -56,6 +56,12 @@ func (s *session) admitOnly(ctx context.Context, p *plan.Plan, stay func(facts.C
 	return s.editGate(ctx, func() guard.Gate { return s.gateFor(p, stay) })
 }
 
+// admitCurrent brings the gate up to date with the records, and lets no new
+// generation in: that happens in the same write that shuts the old one out.
+func (s *session) admitCurrent(ctx context.Context) error {
+	return s.admitOnly(ctx, s.book().Plan, everyone)
+}
+
 // editGate reads the gate, and replaces it with what next makes of it.
 func (s *session) editGate(ctx context.Context, next func() guard.Gate) error {
 	if err := s.host.MakeGate(ctx, s.name); err != nil {

@@ -70,7 +70,7 @@ func (s *session) offerRollback(failure error) error {
 // the ledger, so it also finishes the work of a client that died.
 func (s *session) converge(ctx context.Context, project *engine.Project) error {
 	next, checkpoint := s.book().Next, s.book().Checkpoint
-	if err := s.doWork(ctx, next); err != nil {
+	if err := s.doWork(ctx); err != nil {
 		return err
 	}
 	var replace []string

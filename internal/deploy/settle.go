@@ -74,7 +74,7 @@ func (s *session) undo(ctx context.Context) error {
 	if err := s.dropWork(ctx); err != nil {
 		return err
 	}
-	if err := s.admitOnly(ctx, book.Plan, everyone); err != nil {
+	if err := s.admitCurrent(ctx); err != nil {
 		return err
 	}
 	if err := s.engine.Resume(ctx, s.handles()); unsure(err) {
@@ -122,7 +122,7 @@ func (s *session) resumeWork(ctx context.Context) error {
 	if err := s.machine(nil).Recover(ctx, slices.Clone(s.book().Records)); err != nil {
 		return err
 	}
-	err := s.doWork(ctx, s.book().Plan)
+	err := s.doWork(ctx)
 	if err != nil && !unsure(err) {
 		s.note("earlier work is still unfinished: %v", err)
 		return nil

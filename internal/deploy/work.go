@@ -65,7 +65,7 @@ func (r *rollout) carry(ctx context.Context) error {
 	if err := r.addWork(ctx, works); err != nil {
 		return err
 	}
-	if err := r.admitOnly(ctx, r.Plan, everyone); err != nil {
+	if err := r.admitCurrent(ctx); err != nil {
 		return err
 	}
 	// A copy replaces all that is at its destination, so the outer ones go first.
@@ -130,7 +130,7 @@ func recordSources(records []enroll.Record) []plan.Source {
 }
 
 // doWork makes the recorded changes, behind a closed gate. Each may be repeated.
-func (s *session) doWork(ctx context.Context, p *plan.Plan) error {
+func (s *session) doWork(ctx context.Context) error {
 	if len(s.atWork()) == 0 {
 		return nil
 	}
@@ -150,7 +150,7 @@ func (s *session) doWork(ctx context.Context, p *plan.Plan) error {
 	if err != nil {
 		return err
 	}
-	if err := s.admitOnly(ctx, p, everyone); err != nil {
+	if err := s.admitCurrent(ctx); err != nil {
 		return err
 	}
 	s.Report.Step("gate-closed")
@@ -171,7 +171,7 @@ func (s *session) doWork(ctx context.Context, p *plan.Plan) error {
 			return fmt.Errorf("%s is %s: %w", r.Volume.Source, r.Work[0].Kind, err)
 		}
 	}
-	return s.admitOnly(ctx, p, everyone)
+	return s.admitCurrent(ctx)
 }
 
 func (s *session) workOn(ctx context.Context, worker *host.Worker, r enroll.Record) error {
