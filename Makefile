@@ -8,6 +8,8 @@ COMPOSE := .build/docker-compose
 # Tests of the whole product mostly wait for an engine, so more run at once than there are cores.
 TESTFLAGS ?= -count=1 -p 2 -parallel 4 -timeout 15m
 PACKAGES ?= ./...
+# Build tags. The tag "corpus" needs HOLDFAST_CORPUS, which sudo would drop if env did not set it again.
+TAGS ?=
 BENCHMARKS ?= $(notdir $(shell go list -f '{{if eq .Name "main"}}{{.Dir}}{{end}}' ./bench/...))
 
 .PHONY: build test demo bench lint clean
@@ -17,7 +19,7 @@ build: setup-build
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
 
 test: setup-test build fixtures
-	go test -exec '"$(CURDIR)/scripts/as-root"' $(TESTFLAGS) $(PACKAGES)
+	go test -tags '$(TAGS)' -exec '"$(CURDIR)/scripts/as-root" env "HOLDFAST_CORPUS=$(HOLDFAST_CORPUS)"' $(TESTFLAGS) $(PACKAGES)
 
 demo: setup-demo build $(COMPOSE)
 	@scripts/images sqlite postgres >/dev/null
@@ -31,8 +33,8 @@ bench: setup-bench build fixtures
 	done
 
 lint: setup-build $(LINTER)
-	go vet ./...
-	$(LINTER) run ./...
+	go vet -tags '$(TAGS)' ./...
+	$(LINTER) run --build-tags '$(TAGS)' ./...
 
 clean:
 	rm -rf bin .build
