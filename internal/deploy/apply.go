@@ -61,6 +61,10 @@ func (r *rollout) consent() error {
 // confirmRunning brings the ledger, the gate and the keepers up to date with an
 // app that needs no change, and waits for its health.
 func (r *rollout) confirmRunning(ctx context.Context) error {
+	// A container that is being restarted needs the gate to pass its guard.
+	if err := r.admitCurrent(ctx); err != nil {
+		return err
+	}
 	failure := r.awaitHealth(ctx, r.Plan)
 	if unsure(failure) {
 		return failure
