@@ -123,6 +123,7 @@ func (e *Engine) Create(ctx context.Context, p *Project, planned *plan.Plan, rep
 	if len(replace) == 0 {
 		options.Recreate = api.RecreateNever
 	}
+	defer fitter.dropSpent(ctx)
 	return sdk.Create(ctx, model, options)
 }
 

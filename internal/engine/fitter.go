@@ -34,6 +34,8 @@ type fitter struct {
 	mu sync.Mutex
 	// taken holds the replica numbers in use, by service.
 	taken map[string][]int
+	// spent lists the ephemeral volumes that new containers did not take over.
+	spent []string
 }
 
 func (e *Engine) newFitter(ctx context.Context, planned *plan.Plan, bare bool) (*fitter, error) {
@@ -84,6 +86,7 @@ func (f *fitter) fit(ctx context.Context, o *client.ContainerCreateOptions, s *p
 		o.Config.Hostname = name
 	}
 	fitMounts(o.HostConfig, s.MountsOf(replica))
+	f.renewEphemeral(o.HostConfig, s)
 	token := f.plan.Token(s, replica)
 	if token == "" {
 		return nil
@@ -170,5 +173,26 @@ func fitMounts(host *container.HostConfig, planned []plan.Mount) {
 	}
 	for target, source := range own {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeVolume, Source: source.Name, Target: target})
+	}
+}
+
+// renewEphemeral has Docker make new anonymous volumes at ephemeral paths, so
+// that they are seeded from the new container's image.
+func (f *fitter) renewEphemeral(host *container.HostConfig, s *plan.Service) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for i, m := range host.Mounts {
+		if m.Type == mount.TypeVolume && madeUp(m.Source) && f.plan.Volume(plan.Named(m.Source)) == nil && slices.Contains(s.Ephemeral, path.Clean(m.Target)) {
+			f.spent = append(f.spent, m.Source)
+			host.Mounts[i].Source = ""
+		}
+	}
+}
+
+// dropSpent keeps ephemeral volumes from piling up. One that a keeper or any
+// other container still has stays, which is no failure.
+func (f *fitter) dropSpent(ctx context.Context) {
+	for _, name := range f.spent {
+		_, _ = f.VolumeRemove(ctx, name, client.VolumeRemoveOptions{})
 	}
 }
