@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
 )
 
 // keepAnswers makes each way out add to the command that was refused. A refused
@@ -28,6 +29,9 @@ func (d *deployer) withAnswers(way fault.WayOut, subject string) fault.WayOut {
 	switch command, operands := way.Args[0], way.Args[1:]; {
 	case command == "restore" && len(d.in.Rewind) > 0:
 		return again(operands...)
+	case (command == "restore" || command == "rm") && d.moving():
+		// Until `mv` has gone through, only the old name and folder may discard data.
+		way.Args = InProject(d.Book, way.Args)
 	case command == "mv" && len(operands) == 0 && !d.Book.Managed() && len(d.Own()) == 0:
 		return again() // nothing has run yet, so nothing has to be carried
 	case !d.in.Carry && d.in.From == "" && len(d.in.Accept) == 0:
@@ -44,6 +48,16 @@ func (d *deployer) withAnswers(way fault.WayOut, subject string) fault.WayOut {
 		way.Args = slices.Concat(way.Args, flagged("--carry", d.named()), flagged("--accept", d.in.Accept))
 	}
 	return way
+}
+
+// moving reports whether this is the `mv` that gives the owner a new name or folder.
+func (d *deployer) moving() bool {
+	return d.in.Carry && d.Book.Managed() && (d.Book.Project != d.Project || d.Book.Owner.Root != d.Plan.Root)
+}
+
+// InProject returns a command line that acts on an owner from any folder.
+func InProject(book *ledger.Book, args []string) []string {
+	return slices.Concat([]string{"--project-directory", book.Owner.Root, "-p", book.Project}, args)
 }
 
 func flagged(flag string, values []string) []string {

@@ -68,7 +68,11 @@ func (d *deployer) take(v plan.Volume, previous *enroll.Record) Action {
 	seen := d.survey(plan.Place{Source: v.Source})
 	switch {
 	case seen.Presence == facts.Unreachable:
-		d.refuse(*unreachable(v.Source, seen.Problem))
+		refusal := unreachable(v.Source, seen.Problem)
+		if !previous.Live() {
+			refusal.WaysOut = refusal.WaysOut[:1] // there is no record for `rm` to retire
+		}
+		d.refuse(*refusal)
 	case seen.Presence != facts.Absent:
 	case v.MustExist || v.Origin == plan.External:
 		d.refuse(absent(v))

@@ -3,11 +3,11 @@ package deploy
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/receipt"
 )
 
@@ -69,23 +69,23 @@ func (s *session) inProject(ctx context.Context, name string, fn func(*session) 
 	s.out.Changed = s.out.Changed || out.Changed
 	refusals, _ := errors.AsType[fault.Refusals](err)
 	for _, refusal := range refusals {
-		pointAt(refusal.WaysOut, name, s.world.View.Book(name).Owner.Root)
+		pointAt(refusal.WaysOut, s.world.View.Book(name))
 	}
 	return err
 }
 
 // pointAt makes ways out name their project, since they are not run from its folder.
-func pointAt(ways []fault.WayOut, name, root string) {
+func pointAt(ways []fault.WayOut, book *ledger.Book) {
 	for i := range ways {
 		way := &ways[i]
 		if way.Edit != "" {
-			way.When += " (project " + name + ", in " + root + ")"
+			way.When += " (project " + book.Project + ", in " + book.Owner.Root + ")"
 		}
 		if way.Edit != "" && way.Again != nil { // only the project's own `eject` reads its files
 			way.Args, way.Again = []string{"eject"}, nil
 		}
 		if way.Args != nil {
-			way.Args = slices.Concat([]string{"--project-directory", root, "-p", name}, way.Args)
+			way.Args = decide.InProject(book, way.Args)
 		}
 	}
 }
