@@ -78,6 +78,9 @@ func (s *session) waysToRoom() []fault.WayOut {
 		{When: "To put the vault on another disk, as root on the engine's host, and then set HOLDFAST_VAULT to it", Command: fault.Shell("mv", s.host.VaultPath(), "/other/disk/holdfast")},
 		{When: "To leave a large volume out of restore points", Edit: "volumes:\n  KEY:\n    x-holdfast: {class: bulk}", Args: []string{"up"}},
 	}
+	if wanted := s.out.Restored; wanted != nil { // which a prune by policy might take
+		ways[0] = fault.Run("To list the restore points, and free any but "+wanted.Short()+" with `holdfast prune POINT`", "snapshots")
+	}
 	if s.out.Command != "snapshot" {
 		ways = append(ways, fault.WayOut{When: "To go on with no way back", Again: []string{"--no-restore-point"}})
 	}

@@ -1,0 +1,97 @@
+package points
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/testbed"
+)
+
+// counters has two services, each of which raises its own count to one above the other's.
+const counters = `
+	x-counter: &counter
+	  image: localhost/busybox
+	  network_mode: none
+	  stop_grace_period: 0s
+	  volumes: [ping:/ping, pong:/pong]
+	  healthcheck: {test: [CMD, "true"], interval: 1s, timeout: 30s, retries: 1}
+	  command:
+	    - sh
+	    - -c
+	    - while sleep 0.005; do n=0; read n <$$OTHER/n; echo $$((n + 1)) >$$OWN/new; mv $$OWN/new $$OWN/n; done
+	services:
+	  ping: {<<: *counter, environment: {OWN: /ping, OTHER: /pong, SETTING: "${SETTING:-one}"}}
+	  pong: {<<: *counter, environment: {OWN: /pong, OTHER: /ping}}
+	volumes: {ping: {}, pong: {}}`
+
+func (a app) count(path string) (n int) {
+	text, _ := os.ReadFile(path) // there is none before the first count
+	_, _ = fmt.Sscan(string(text), &n)
+	return n
+}
+
+// counting waits until both services have counted on, which neither can alone.
+func (a app) counting() {
+	a.t.Helper()
+	was := a.count(a.volume("ping", "n"))
+	testbed.Eventually(a.t, "the services to count on", func() bool { return a.count(a.volume("ping", "n")) > was+4 })
+}
+
+func TestVolumesAreCaughtAtOneInstantAndStayHealthy(t *testing.T) {
+	a := newApp(t, counters)
+	a.do("up")
+	a.counting()
+	a.fill(a.volume("ping", "ballast"), 8<<20) // so that the two are not read at the same time
+	since, pong := time.Now(), a.life("pong")
+	a.Setenv("SETTING", "two") // so that up stops one writer, and freezes the other
+	for _, command := range []string{"snapshot", "up"} {
+		taken := a.do(command)
+		a.equal("the notes", strings.Join(taken.Notes, "\n"), "")
+		a.equal("the health", a.inspect("pong", "{{.State.Health.Status}}"), "healthy")
+		a.do("restore", taken.RestorePoint.ID, "--target", command)
+		ping, pong := a.count(a.Path(command+"/volumes/shop_ping/n")), a.count(a.Path(command+"/volumes/shop_pong/n"))
+		if ping == 0 || max(ping-pong, pong-ping) > 1 {
+			t.Fatalf("%s caught the counts %d and %d", command, ping, pong)
+		}
+	}
+	a.equal("the service that did not change", a.life("pong"), pong)
+	stamp := func(at time.Time) string { return at.Format(time.RFC3339Nano) }
+	a.Docker("events", "--since", stamp(since), "--until", stamp(time.Now()), "--filter", "container=shop-pong-1").OK().Omits("unhealthy", "pause")
+}
+
+func TestWritersThawWithoutTheClient(t *testing.T) {
+	a := newApp(t, counters)
+	a.do("up")
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		client := a.signalWhileFrozen(signal)
+		a.counting()
+		client.Signal(syscall.SIGCONT)
+		client.Wait()
+	}
+	a.do("snapshot")
+	a.do("verify")
+}
+
+// signalWhileFrozen signals `snapshot` while it holds the writers. It stops the
+// client first and looks, so that a signal that came too late is tried again.
+func (a app) signalWhileFrozen(signal syscall.Signal) *testbed.Process {
+	status := "/proc/" + a.inspect("ping", "{{.State.Pid}}") + "/status"
+	for size := 32 << 20; size <= 256<<20; size *= 2 {
+		a.fill(a.volume("ping", "ballast"), size) // too fresh to be trusted, so the last pass reads it
+		client := a.StartHoldfast("snapshot", "--verbose")
+		client.Await("step frozen")
+		client.Signal(syscall.SIGSTOP)
+		if !strings.Contains(a.Read(status), "TracerPid:\t0") {
+			client.Signal(signal)
+			return client
+		}
+		client.Signal(syscall.SIGCONT)
+		client.Wait()
+	}
+	a.t.Fatal("the writers were never seen frozen")
+	return nil
+}
