@@ -115,19 +115,18 @@ func (d *deployer) formerName(s *plan.Service) string {
 
 // Attach returns a record as it is once the plan is in place.
 func Attach(r enroll.Record, p *plan.Plan) enroll.Record {
-	active := p.Active()
 	r.Uses = Filter(r.Uses, func(use enroll.Use) bool {
 		if s := p.Service(use.Service); s != nil || slices.Contains(p.Known, use.Service) {
 			return s == nil || s.Idle || use.Mount.Replica > s.Scale || s.Scale == 0
 		}
 		// A service that has left keeps its claim until another takes its place.
-		return !slices.ContainsFunc(active, func(s plan.Service) bool {
+		return !slices.ContainsFunc(p.Active(), func(s plan.Service) bool {
 			return slices.ContainsFunc(s.Mounts, func(m plan.Mount) bool { return m.Source == use.Mount.Source || m.Target == use.Mount.Target })
 		})
 	})
-	for _, s := range active {
+	for _, s := range p.Services {
 		for _, m := range s.Mounts {
-			if use := (enroll.Use{Service: s.Name, Mount: m}); m.Source == r.Volume.Source && !slices.Contains(r.Uses, use) {
+			if use := (enroll.Use{Service: s.Name, Mount: m}); m.Source == r.Volume.Source && !s.Idle && !slices.Contains(r.Uses, use) {
 				r.Uses, r.Rested = append(r.Uses, use), false
 				r.Volume = *p.Volume(m.Source)
 			}

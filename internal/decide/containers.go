@@ -2,6 +2,7 @@ package decide
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/plan"
@@ -9,13 +10,14 @@ import (
 
 func (d *deployer) planContainers() {
 	byService := map[string][]facts.Container{}
+	successors := sync.OnceValue(d.successors)
 	for _, c := range d.Own() {
 		s := d.Plan.Service(c.Service)
 		switch {
 		case c.Project != d.Project:
 			d.Remove = append(d.Remove, c) // it has the project's former name
 		case s == nil:
-			d.planBystander(c)
+			d.planBystander(c, successors()[c.Service])
 		case c.Replica > s.Scale:
 			d.Remove = append(d.Remove, c)
 		default:
@@ -53,14 +55,14 @@ func (d *deployer) planContainers() {
 func running(c facts.Container) bool { return c.Running }
 
 // planBystander decides on a container of a service that is not being deployed.
-func (d *deployer) planBystander(c facts.Container) {
+func (d *deployer) planBystander(c facts.Container, successor *plan.Service) {
 	orphan := !slices.Contains(d.Plan.Known, c.Service)
 	reason := ""
 	switch {
 	case orphan && d.in.RemoveOrphans:
 		reason = "it is no longer in the file"
-	case orphan && d.successor(c) != nil:
-		reason = "service " + d.successor(c).Name + " takes over its data"
+	case orphan && successor != nil:
+		reason = "service " + successor.Name + " takes over its data"
 	case slices.ContainsFunc(d.Retire, c.Uses):
 		reason = "its data is being moved"
 	case orphan:

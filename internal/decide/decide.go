@@ -117,7 +117,22 @@ func (w *World) Owns(c facts.Container) bool {
 
 // Own returns the containers of the project's services.
 func (w *World) Own() []facts.Container {
-	return Filter(w.Containers, func(c facts.Container) bool { return w.Owns(c) && !c.OneOff })
+	return w.ownWhere(func(*facts.Container) bool { return true })
+}
+
+// OfService returns the containers of one of the project's services.
+func (w *World) OfService(name string) []facts.Container {
+	return w.ownWhere(func(c *facts.Container) bool { return c.Service == name })
+}
+
+// ownWhere copies only those that match, so it can be asked once for each service or volume.
+func (w *World) ownWhere(match func(*facts.Container) bool) (own []facts.Container) {
+	for i := range w.Containers {
+		if c := &w.Containers[i]; match(c) && !c.OneOff && w.Owns(*c) {
+			own = append(own, *c)
+		}
+	}
+	return own
 }
 
 // Filter returns the items that match.

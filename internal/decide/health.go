@@ -78,7 +78,7 @@ func contents(c facts.Content) string {
 }
 
 func (j judge) users(source plan.Source) []facts.Container {
-	return Filter(j.Own(), func(c facts.Container) bool { return c.Uses(source) && !c.Fresh })
+	return j.ownWhere(func(c *facts.Container) bool { return c.Uses(source) && !c.Fresh })
 }
 
 func (j judge) inUse(source plan.Source) bool {

@@ -12,22 +12,26 @@ import (
 
 // checkLayers looks at what the containers that go wrote outside their mounts.
 func (d *deployer) checkLayers() {
+	if len(d.Doomed) == 0 {
+		return
+	}
+	successors := d.successors()
 	for _, c := range d.Doomed {
-		s := d.successor(c)
+		s := successors[c.Service]
 		for _, f := range d.layer(c, s).Files {
 			d.checkLayerFile(c, s, f)
 		}
 	}
 }
 
-// successor returns the service that takes a container's place, or nil.
-func (d *deployer) successor(c facts.Container) *plan.Service {
-	for i := range d.Plan.Services {
-		if s := &d.Plan.Services[i]; s.Name == c.Service || d.formerName(s) == c.Service {
-			return s
-		}
+// successors maps a container's service to the first of the plan that takes its place.
+func (d *deployer) successors() map[string]*plan.Service {
+	byName := map[string]*plan.Service{}
+	for i := len(d.Plan.Services) - 1; i >= 0; i-- {
+		s := &d.Plan.Services[i]
+		byName[s.Name], byName[d.formerName(s)] = s, s
 	}
-	return nil
+	return byName
 }
 
 func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.LayerFile) {

@@ -109,8 +109,8 @@ func (d *deployer) recallHostnames(s *plan.Service) {
 		if previous := d.previous(s); previous != nil {
 			was = previous.Hostname(i + 1)
 		}
-		for _, c := range d.Own() {
-			if was == "" && c.Service == former && c.Replica == i+1 {
+		for _, c := range d.OfService(former) {
+			if was == "" && c.Replica == i+1 {
 				was = d.state(c).Hostname
 			}
 		}

@@ -173,7 +173,7 @@ func (d *deployer) completePlan() {
 	}
 	var idle []string
 	for _, s := range current.Services {
-		lingers := slices.ContainsFunc(d.Own(), func(c facts.Container) bool { return c.Service == s.Name && !has(d.Doomed, c) })
+		lingers := slices.ContainsFunc(d.OfService(s.Name), func(c facts.Container) bool { return !has(d.Doomed, c) })
 		if d.Plan.Service(s.Name) == nil && (lingers || slices.Contains(d.Plan.Known, s.Name)) {
 			idle = append(idle, s.Name)
 		}

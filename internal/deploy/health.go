@@ -75,7 +75,7 @@ func (s *session) vigils(ctx context.Context, p *plan.Plan) ([]*vigil, error) {
 	}
 	var vigils []*vigil
 	for _, service := range p.Active() {
-		containers := decide.Filter(s.world.Own(), func(c facts.Container) bool { return c.Service == service.Name && c.Project == s.name })
+		containers := decide.Filter(s.world.OfService(service.Name), func(c facts.Container) bool { return c.Project == s.name })
 		if len(containers) != service.Scale && service.Image != "" {
 			return nil, fmt.Errorf("service %s has %d containers, and should have %d", service.Name, len(containers), service.Scale)
 		}

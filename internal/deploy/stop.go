@@ -33,10 +33,9 @@ func (s *session) stopAndCapture(ctx context.Context, project *engine.Project, c
 func (s *session) stop(ctx context.Context, project *engine.Project, containers []facts.Container) error {
 	var services []string
 	var others []facts.Container
+	ids, volumes := facts.IDs(containers), s.liveVolumes()
 	for _, c := range containers {
-		whole := !slices.ContainsFunc(s.world.Own(), func(o facts.Container) bool {
-			return o.Service == c.Service && o.Running && !slices.Contains(facts.IDs(containers), o.ID)
-		})
+		whole := !slices.ContainsFunc(s.world.OfService(c.Service), func(o facts.Container) bool { return o.Running && !slices.Contains(ids, o.ID) })
 		if project != nil && c.Project == project.Name() && !c.OneOff && whole && slices.Contains(project.Services(), c.Service) {
 			services = append(services, c.Service)
 		} else {
@@ -48,7 +47,7 @@ func (s *session) stop(ctx context.Context, project *engine.Project, containers 
 	}
 	const killed = 128 + 9
 	for _, c := range containers {
-		if !slices.ContainsFunc(s.liveVolumes(), func(v plan.Volume) bool { return v.Class.Durable() && c.Writes(v.Source) }) {
+		if !slices.ContainsFunc(volumes, func(v plan.Volume) bool { return v.Class.Durable() && c.Writes(v.Source) }) {
 			continue
 		}
 		if state, err := s.engine.State(ctx, c.ID); err != nil {

@@ -124,8 +124,10 @@ func (b *Book) Record(source plan.Source) *enroll.Record {
 	if b == nil {
 		return nil
 	}
-	if i := slices.IndexFunc(b.Records, func(r enroll.Record) bool { return r.Volume.Source == source }); i >= 0 {
-		return &b.Records[i]
+	for i := range b.Records {
+		if r := &b.Records[i]; r.Volume.Source == source {
+			return r
+		}
 	}
 	return nil
 }

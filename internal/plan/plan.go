@@ -187,7 +187,7 @@ func (p *Plan) Service(name string) *Service {
 	if p == nil {
 		return nil
 	}
-	return find(p.Services, func(s Service) bool { return s.Name == name })
+	return find(p.Services, func(s *Service) bool { return s.Name == name })
 }
 
 // Volume returns the volume of that source, or nil. The plan may be nil.
@@ -195,12 +195,15 @@ func (p *Plan) Volume(source Source) *Volume {
 	if p == nil {
 		return nil
 	}
-	return find(p.Volumes, func(v Volume) bool { return v.Source == source })
+	return find(p.Volumes, func(v *Volume) bool { return v.Source == source })
 }
 
-func find[T any](items []T, match func(T) bool) *T {
-	if i := slices.IndexFunc(items, match); i >= 0 {
-		return &items[i]
+// find copies no item, which would take most of its time.
+func find[T any](items []T, match func(*T) bool) *T {
+	for i := range items {
+		if match(&items[i]) {
+			return &items[i]
+		}
 	}
 	return nil
 }
