@@ -24,6 +24,9 @@ type freezer struct {
 
 func (s *session) startFreezer(ctx context.Context, writers []facts.Container) *freezer {
 	f := &freezer{session: s, writers: writers}
+	if len(writers) > 0 {
+		f.worker, s.idleFreezer = s.idleFreezer, nil
+	}
 	started := make(chan error, 1)
 	f.ready = sync.OnceValue(func() error { return <-started })
 	go func() { started <- f.start(ctx) }()
@@ -34,7 +37,10 @@ func (f *freezer) start(ctx context.Context) (err error) {
 	if len(f.writers) == 0 {
 		return nil
 	}
-	if f.worker, err = f.host.Freezer(ctx); err == nil {
+	if f.worker == nil || !f.worker.Alive() {
+		f.worker, err = f.host.Freezer(ctx)
+	}
+	if err == nil {
 		err = f.prepare(ctx)
 	}
 	if err == nil || unsure(err) || ctx.Err() != nil {

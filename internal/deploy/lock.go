@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/agent"
@@ -23,6 +24,8 @@ import (
 type outfit struct {
 	gate    bool
 	volumes []plan.Volume
+	// freezer starts the agent that holds writers still at the same time.
+	freezer bool
 }
 
 func (s *session) liveVolumes() []plan.Volume {
@@ -82,7 +85,12 @@ func (s *session) tryLock(ctx context.Context, o outfit, me ledger.Holder, wait 
 	if o.gate {
 		gate = s.name
 	}
+	var beside sync.WaitGroup
+	if s.idleFreezer = nil; o.freezer {
+		beside.Go(func() { s.idleFreezer, _ = s.host.Freezer(ctx) }) // the capture tries again, and explains
+	}
 	worker, err := s.host.OpenVault(ctx, gate, s.access(o.volumes))
+	beside.Wait()
 	if err := cmp.Or(err, <-dismissed); err != nil {
 		return ledger.Holder{}, err
 	}

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/agent"
@@ -66,6 +67,8 @@ type session struct {
 	out    *receipt.Receipt
 	engine *engine.Engine
 	host   *host.Host
+	// reach asks the engine who it is and what it has, once.
+	reach func() (*host.Host, error)
 
 	name string
 	// project is nil if the files could not be read and the command can do without.
@@ -77,6 +80,8 @@ type session struct {
 	vault  *host.Worker
 	locked bool
 	lease  ledger.Lease
+	// idleFreezer was started beside the lock's worker, and no capture has it yet.
+	idleFreezer *host.Worker
 	// former is the name of the owner that `mv` is about to rename.
 	former string
 
@@ -94,6 +99,9 @@ func run(ctx context.Context, o Options, command string, fn func(*session) error
 		return s.out, err
 	}
 	defer s.engine.Close()
+	s.reach = sync.OnceValues(func() (*host.Host, error) {
+		return host.Connect(ctx, s.engine, host.Options{Agent: o.Agent, Vault: o.Vault})
+	})
 	err = fn(s)
 	if s.host != nil {
 		s.summarise()
@@ -135,6 +143,7 @@ func (s *session) note(format string, args ...any) {
 
 // open loads the project and takes a first look, without a lock.
 func (s *session) open(ctx context.Context, selection engine.Selection) (err error) {
+	go s.reach() //nolint:errcheck // connect takes the result
 	if s.project, err = s.engine.Load(ctx, s.Files, selection); err != nil {
 		return err
 	}
@@ -196,9 +205,9 @@ func (s *session) connect(ctx context.Context) (err error) {
 	if s.memory, err = recall(s.StateDir, s.engine.Address(), s.name); err != nil {
 		return err
 	}
-	h, err := host.Connect(ctx, s.engine, host.Options{Agent: s.Agent, Vault: s.Vault, Remembered: s.memory.Path})
+	h, err := s.reach()
 	if err == nil {
-		s.host = h
+		s.host, h.Remembered = h, s.memory.Path
 	}
 	return err
 }

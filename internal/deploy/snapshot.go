@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/enroll"
+	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
@@ -24,7 +25,8 @@ func Snapshot(ctx context.Context, o Options, name string) (*receipt.Receipt, er
 		if err := s.findManaged(ctx); err != nil {
 			return err
 		}
-		if err := s.take(ctx, decide.Deploy, outfit{gate: true, volumes: s.liveVolumes()}); err != nil {
+		running := slices.ContainsFunc(s.world.Own(), func(c facts.Container) bool { return c.Running })
+		if err := s.take(ctx, decide.Deploy, outfit{gate: true, volumes: s.liveVolumes(), freezer: running}); err != nil {
 			return err
 		}
 		if err := s.checkSnapshot(ctx, name); err != nil {

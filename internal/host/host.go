@@ -35,8 +35,6 @@ type Options struct {
 	Agent string
 	// Vault is a folder on the engine's host, in place of the default one.
 	Vault string
-	// Remembered is where this client last saw the vault.
-	Remembered string
 }
 
 // Host is one engine's host, for the length of a command.
@@ -46,6 +44,8 @@ type Host struct {
 	// Volumes and Containers are as of the last Refresh.
 	Volumes    map[string]facts.Volume
 	Containers []facts.Container
+	// Remembered is where this client last saw the vault.
+	Remembered string
 
 	options Options
 	program []byte

@@ -56,8 +56,8 @@ func (h *Host) candidates() []plan.Source {
 	if source, exists := h.pointed(); exists {
 		return slices.Compact(append(list, source))
 	}
-	if h.options.Remembered != "" && !slices.Contains(h.defaultPlaces(), plan.Bound(h.options.Remembered)) {
-		list = append(list, plan.Bound(h.options.Remembered))
+	if h.Remembered != "" && !slices.Contains(h.defaultPlaces(), plan.Bound(h.Remembered)) {
+		list = append(list, plan.Bound(h.Remembered))
 	}
 	return slices.Compact(append(list, h.defaultPlaces()...))
 }

@@ -76,18 +76,23 @@ func (w *Worker) seesOwnDisk(source plan.Source) bool {
 	return source.Kind == plan.KindBind && root != "" && root != source.Name && (root == "/" || strings.HasSuffix(source.Name, root))
 }
 
-func (w *Worker) meets(need Need) bool {
+// Alive reports whether the agent has not been seen to end.
+func (w *Worker) Alive() bool {
 	select {
 	case <-w.Lost():
 		return false
 	default:
+		return true
 	}
+}
+
+func (w *Worker) meets(need Need) bool {
 	for source, access := range need.Sources {
 		if w.has.Sources[source] < min(access, Write) {
 			return false
 		}
 	}
-	return w.has.Vault >= need.Vault && (need.Gate == "" || need.Gate == w.has.Gate)
+	return w.Alive() && w.has.Vault >= need.Vault && (need.Gate == "" || need.Gate == w.has.Gate)
 }
 
 // Worker returns a worker that meets the need, starting one if none does. A
