@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"sync"
 	"time"
@@ -114,7 +115,9 @@ func (s *session) surveyAll(ctx context.Context, f *doctor.Facts) (err error) {
 	f.Cleaned = map[string]bool{}
 	for _, q := range questions {
 		if source := q.Place.Source; source.Kind == plan.KindBind {
-			binds, f.Cleaned[source.Name] = append(binds, source.Name), git.Cleans(ctx, source.Name)
+			// A folder with no files yet will have untracked ones, if it is in a checkout.
+			awaited := !f.Surveys[q.Place].Content.Files && len(git.Tracked(ctx, path.Dir(source.Name))) > 0
+			binds, f.Cleaned[source.Name] = append(binds, source.Name), awaited || git.Cleans(ctx, source.Name)
 		}
 	}
 	f.Tracked = git.Sources(ctx, binds)

@@ -110,15 +110,18 @@ func Examine(f *Facts) []receipt.Finding {
 }
 
 // urgency puts harm that is done or under way before what the next update
-// destroys, and that before the rest.
+// destroys, and that before the rest. Keys are copied before any fix recreates
+// their container.
 func urgency(f receipt.Finding) int {
 	switch {
 	case len(f.LostBy) == 0:
 		return 0
-	case f.LostBy[0] == byRecreate || f.LostBy[0] == byNextUp:
+	case f.Code == codeKey:
 		return 1
+	case f.LostBy[0] == byRecreate || f.LostBy[0] == byNextUp:
+		return 2
 	}
-	return 2
+	return 3
 }
 
 func weight(f receipt.Finding) (bytes int64) {

@@ -13,6 +13,8 @@ import (
 	"github.com/holdfast/holdfast/internal/receipt"
 )
 
+const codeKey = "key-in-container"
+
 // remade are folders whose files an entrypoint or a package manager writes anew, or nobody misses.
 var remade = []string{"/tmp", "/var/tmp", "/etc", "/usr/bin", "/usr/sbin", "/usr/lib", "/usr/local/bin", "/usr/local/lib", "/usr/share", "/bin", "/sbin", "/lib"}
 
@@ -52,7 +54,7 @@ func (e *exam) checkLayer(c facts.Container) {
 		e.report(f, d)
 	}
 	for _, key := range decide.Filter(files, isKey) {
-		f.Risk, f.Code, f.Problem = receipt.Medium, "key-in-container", "what looks like a key is inside the container, in no volume"
+		f.Risk, f.Code, f.Problem = receipt.High, codeKey, "what looks like a key is inside the container, in no volume"
 		f.Fix = []fault.WayOut{copyOut("To take a copy, which you can then mount there", c, key.Path)}
 		e.report(f, take(key.Path, func(f facts.LayerFile) bool { return f == key }))
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
@@ -50,7 +51,11 @@ func (e *exam) enrolled(h *holding) *receipt.Finding {
 	}
 	switch {
 	case h.Source.Kind == plan.KindVolume && !care.Pinned[h.Source]:
-		return finding("unpinned", "the keeper that pins it is not running", fault.Run("To start the keeper", "up"), "system prune then down -v")
+		act := byDownV
+		if slices.ContainsFunc(e.Containers, func(c facts.Container) bool { return c.Role != "" && c.Uses(h.Source) }) {
+			act = "system prune then down -v" // a stopped keeper holds it until it is pruned
+		}
+		return finding("unpinned", "the keeper that pins it is not running", fault.Run("To start the keeper", "up"), act)
 	case h.Class == plan.Bulk:
 		way := decide.MarkData(h.first().service, h.first().target)
 		if h.Chosen {

@@ -72,8 +72,13 @@ func (e *exam) checkOrphans() {
 	if slices.ContainsFunc(unknown, func(d receipt.Datum) bool { return d.Database != "" }) {
 		f.Risk = receipt.Medium
 	}
-	f.Fix = []fault.WayOut{{When: "To look inside, as root on the engine's host", Command: fault.Shell("ls", "-lA", path.Join(e.DataRoot, "volumes", largest.Name, "_data"))}}
+	f.Fix = e.lookInside(largest.Name)
 	e.report(f, unknown...)
+}
+
+// lookInside is the advice where any other would rest on a guess. None is ever to delete.
+func (e *exam) lookInside(volume string) []fault.WayOut {
+	return []fault.WayOut{{When: "To look inside, as root on the engine's host", Command: fault.Shell("ls", "-lA", path.Join(e.DataRoot, "volumes", volume, "_data"))}}
 }
 
 // born prefers the folder's birth: the engine's own date moves when files are added.
@@ -95,8 +100,8 @@ func (e *exam) reportOrphan(v facts.Volume, d receipt.Datum, g guess) {
 		f.Problem = "the project is down or gone, so nothing holds its volumes"
 		f.Fix = []fault.WayOut{{When: "To pin them, in the project's folder", Command: fault.Shell("holdfast", "-p", g.project, "adopt")}}
 	default:
-		f.Problem = fmt.Sprintf("no service mounts the volume any more (%s)", g.why)
-		f.Fix = []fault.WayOut{{When: "Mount it again if it is needed; only if it is not", Command: fault.Shell("docker", "volume", "rm", v.Name)}}
+		f.Problem = fmt.Sprintf("no container uses the volume, which seems to be the project's (%s)", g.why)
+		f.Fix = e.lookInside(v.Name)
 	}
 	e.report(f, d)
 }

@@ -154,8 +154,10 @@ func (f *Facts) datum(source plan.Source) receipt.Datum {
 
 func (e *exam) datumOf(h *holding) receipt.Datum {
 	d := e.datum(h.Source)
-	if d.At = h.first().String(); h.Origin.Unnamed() && h.Presence == facts.Absent && e.careOf(h) == nil {
-		d.Name, d.Kind = "", receipt.KindAnonymous
+	if d.At = h.first().String(); h.Presence == facts.Absent && h.first().container == nil && e.careOf(h) == nil {
+		if d.State = "planned"; h.Origin.Unnamed() {
+			d.Name, d.Kind = "", receipt.KindAnonymous
+		}
 	}
 	return d
 }

@@ -49,7 +49,7 @@ type Datum struct {
 	Kind string `json:"kind"`
 	// At is SERVICE:/path of its first mount.
 	At string `json:"at,omitempty"`
-	// State is empty, absent or unreachable, if it has no files to count.
+	// State is planned, empty, absent or unreachable, if it has no files to count.
 	State    string `json:"state,omitempty"`
 	Bytes    int64  `json:"bytes"`
 	AtLeast  bool   `json:"at_least,omitempty"`

@@ -61,7 +61,7 @@ func (p report) totals() string {
 		}
 	}
 	if places == 0 {
-		return subject + " has no data to be found."
+		return subject + " has no data at present."
 	}
 	text := fmt.Sprintf("%s has %s of data in %d %s", subject, amount(all), places, map[bool]string{true: "place", false: "places"}[places == 1])
 	if exposed > 0 {
@@ -91,11 +91,15 @@ func (p report) finding(f receipt.Finding) {
 		style.label = "\x1b[" + style.colour + "m" + style.label + "\x1b[0m"
 	}
 	fmt.Fprint(p.page, style.label, strings.TrimPrefix(heading.String(), riskStyles[f.Risk].label))
-	for _, d := range f.Data[:min(len(f.Data), maxRows)] {
-		paragraph(p.page, fmt.Sprintf("  %10s  ", amount(d)), p.place(d))
+	rows, column := f.Data[:min(len(f.Data), maxRows)], len("1023.9 MiB")
+	for _, d := range rows {
+		column = max(column, len(amount(d)))
+	}
+	for _, d := range rows {
+		paragraph(p.page, fmt.Sprintf("  %*s  ", column, amount(d)), p.place(d))
 	}
 	if more := len(f.Data) - maxRows; more > 0 {
-		fmt.Fprintf(p.page, "  %10s  and %d more; --json lists them\n", "", more)
+		fmt.Fprintf(p.page, "  %*s  and %d more; --json lists them\n", column, "", more)
 	}
 	if len(f.LostBy) > 0 {
 		paragraph(p.page, "  Lost by: ", strings.Join(f.LostBy, ", "))
