@@ -20,6 +20,14 @@ func MountDisk(service, target string) fault.WayOut {
 	return mountVolume("To keep it on a volume in place of that", service, target, "mv")
 }
 
+// CarryToDisk is MountDisk for storage that holds data now. It names the
+// source, since a bare `mv` leaves behind what was never enrolled.
+func CarryToDisk(service, target, source string) fault.WayOut {
+	way := MountDisk(service, target)
+	way.Args = append(way.Args, source, service+"-data")
+	return way
+}
+
 // Rescue returns the way that keeps a database found in a writable layer.
 // inFile says whether a Compose file still has the container's service.
 func Rescue(c facts.Container, f facts.LayerFile, inFile bool) fault.WayOut {

@@ -119,7 +119,7 @@ var cases = []struct {
 	{"a separate disk", func(s scene) { s.mount("/mnt/big", "/data", "files", func(v *facts.Survey) { v.OwnDisk = true }) },
 		[]string{"medium own-disk | a start with its disk absent | holdfast adopt && holdfast up"}},
 	{"a database in /tmp", func(s scene) { s.mount("/tmp/pg", "/data", sniff.PostgreSQL) },
-		[]string{"high volatile-storage | a reboot | holdfast adopt && holdfast mv"}},
+		[]string{"high volatile-storage | a reboot | holdfast adopt && holdfast mv /tmp/pg db-data"}},
 	{"a tmpfs volume is copied before anything stops", func(s scene) {
 		s.mount("shop_data", "/data", sniff.Redis, func(v *facts.Survey) { v.Root.Volatile = true })
 	}, []string{"high volatile-storage | a restart, a reboot | docker cp -a shop-db-1:/data shop-db-1-data"}},

@@ -175,6 +175,8 @@ func (e *exam) volatile(h *holding) *receipt.Finding {
 	}
 	if c := u.container; c != nil && (u.project == "" || len(f.LostBy) > 1) {
 		f.Fix = []fault.WayOut{copyOut("To take a copy while it runs, before you mount a disk there", *c, u.target)}
+	} else if h.Content.Files {
+		f.Fix = e.fix(u.project, decide.CarryToDisk(u.service, u.target, h.Source.Name))
 	} else {
 		f.Fix = e.fix(u.project, decide.MountDisk(u.service, u.target))
 	}
