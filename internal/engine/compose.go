@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
 	"sync"
@@ -79,6 +80,15 @@ type imagesOnly struct{ client.APIClient }
 
 func (imagesOnly) ContainerList(context.Context, client.ContainerListOptions) (client.ContainerListResult, error) {
 	return client.ContainerListResult{}, errImagesReady
+}
+
+// ImagePull names the image in its error, which the engine often does not.
+func (c imagesOnly) ImagePull(ctx context.Context, name string, o client.ImagePullOptions) (client.ImagePullResponse, error) {
+	response, err := c.APIClient.ImagePull(ctx, name, o)
+	if err != nil {
+		return nil, fmt.Errorf("image %s: %w", name, err)
+	}
+	return response, nil
 }
 
 // Fetch pulls and builds what `docker compose up` would.
