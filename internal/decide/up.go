@@ -155,6 +155,7 @@ func Up(in Input) (*Deployment, error) {
 	d.stopForCarries()
 	d.completePlan()
 	d.checkNetworks()
+	d.keepAnswers()
 	if out.Needs.Met() && in.From != "" && !d.matched {
 		return nil, fault.Inputf("there is nothing to move from %s; `holdfast plan` shows what has changed", in.From)
 	}
