@@ -10,17 +10,22 @@ import (
 
 	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/testbed"
-	"github.com/holdfast/holdfast/internal/ui"
 )
+
+// ofRedeploy returns the few moments, or with -thorough all that a redeploy has.
+func (a *app) ofRedeploy(few ...moment) []moment {
+	a.t.Helper()
+	if !*thorough {
+		return few
+	}
+	a.nextVersion()
+	return slices.Concat(a.survey("up"))
+}
 
 // redeploys holds a redeploy at each of a few moments, or at all, and lets fault end it.
 func (a *app) redeploys(few []moment, fault func(at moment, command held)) {
 	a.t.Helper()
-	if *thorough {
-		a.nextVersion()
-		few = slices.Concat(a.survey("up"))
-	}
-	for _, at := range few {
+	for _, at := range a.ofRedeploy(few...) {
 		a.nextVersion()
 		command := a.hold(at, "up")
 		a.writeIfRunning()
@@ -33,9 +38,9 @@ func (a *app) redeploys(few []moment, fault func(at moment, command held)) {
 func wantUncertain(at moment, r testbed.Result) {
 	switch {
 	case at == step("locked"):
-		r.Exits(ui.Failed)
-	case at != step("done") || r.Exit != ui.Done:
-		r.Exits(ui.Uncertain, "uncertain: ", "run the command again")
+		r.Exits(exitFailed)
+	case at != step("done") || r.Exit != exitDone:
+		r.Exits(exitUncertain, "uncertain: ", "run the command again")
 	}
 }
 
@@ -90,9 +95,9 @@ func TestFullVault(t *testing.T) {
 	a.redeploys(few, func(at moment, command held) {
 		a.resize(disk, "size=16m")
 		a.fill(filepath.Join(disk, "filler"))
-		if r := command.resume(); r.Exit != ui.Done && !r.Says("space") {
+		if r := command.resume(); r.Exit != exitDone && !r.Says("space") {
 			t.Fatalf("the full disk is not named:\n%v", r)
-		} else if r.Exit == ui.Done { // its own caches gave way
+		} else if r.Exit == exitDone { // its own caches gave way
 			a.wantRunning(a.version)
 			a.wantSettled()
 		}
@@ -128,8 +133,8 @@ func TestInterruptLeavesTheAppRunning(t *testing.T) {
 		old, _ := a.running()
 		a.write()
 		a.nextVersion()
-		if r := a.hold(at, "up").interrupt(); r.Exit != ui.Done {
-			r.Exits(ui.Failed, "interrupted")
+		if r := a.hold(at, "up").interrupt(); r.Exit != exitDone {
+			r.Exits(exitFailed, "interrupted")
 		}
 		a.wantRunning(old, a.version)
 		a.wantSettled()
@@ -141,7 +146,7 @@ func TestInterruptedDownVolumesIsUndoneOrFinished(t *testing.T) {
 	t.Parallel()
 	a := deployed(t, testbed.Borrow(t))
 	for _, at := range []moment{step("stopping"), step("point-saved")} {
-		a.hold(at, downVolumes...).interrupt().Exits(ui.Failed, "interrupted")
+		a.hold(at, downVolumes...).interrupt().Exits(exitFailed, "interrupted")
 		a.wantRunning(a.version)
 		a.wantSettled()
 	}

@@ -18,11 +18,11 @@ func atStepsAndCalls(t *testing.T, sweep func(t *testing.T, choose func(steps, c
 	t.Parallel()
 	t.Run("steps", func(t *testing.T) {
 		t.Parallel()
-		sweep(t, func(steps, _ []moment) []moment { return steps })
+		sweep(t, func(steps, _ []moment) []moment { return chosen(steps) })
 	})
 	t.Run("calls", func(t *testing.T) {
 		t.Parallel()
-		sweep(t, func(_, calls []moment) []moment { return calls })
+		sweep(t, func(_, calls []moment) []moment { return chosen(calls) })
 	})
 }
 

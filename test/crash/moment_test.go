@@ -3,6 +3,7 @@ package crash
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"syscall"
@@ -98,6 +99,12 @@ func (h held) kill() {
 	h.Signal(syscall.SIGKILL)
 	h.Wait().Exits(128 + int(syscall.SIGKILL))
 	h.letGo()
+}
+
+// chosen returns the moments that -moments selects.
+func chosen(all []moment) []moment {
+	wanted := regexp.MustCompile(*only)
+	return slices.DeleteFunc(all, func(m moment) bool { return !wanted.MatchString(m.name) })
 }
 
 // some returns all the moments with -thorough, and otherwise the few.

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,7 +15,6 @@ import (
 	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/testbed"
-	"github.com/holdfast/holdfast/internal/ui"
 )
 
 // rival returns a second client of the same project, with its own connection.
@@ -29,7 +27,7 @@ func (a *app) rival() *app {
 func (a *app) refusal(r testbed.Result, code fault.Code) fault.Refusal {
 	a.t.Helper()
 	var out receipt.Receipt
-	if r.Exits(ui.Refused).JSON(&out); out.Refusals[0].Code != code {
+	if r.Exits(exitRefused).JSON(&out); out.Refusals[0].Code != code {
 		a.t.Fatalf("want the refusal %s:\n%v", code, r)
 	}
 	return out.Refusals[0]
@@ -58,8 +56,8 @@ func TestSecondClientNamesTheHolderAndWaits(t *testing.T) {
 	before := a.records()
 
 	r := b.Holdfast("down", "--lock-timeout", "300ms", "--json")
-	host, _ := os.Hostname()
-	holder := fmt.Sprintf("`holdfast up` (pid %d on %s", first.Pid(), host)
+	machine, _ := os.Hostname()
+	holder := fmt.Sprintf("`holdfast up` (pid %d on %s", first.Pid(), machine)
 	if refusal := a.refusal(r, fault.Locked); !strings.Contains(refusal.Cause, holder) || !r.Says("Waiting up to 300ms for "+holder) {
 		t.Fatalf("the holder is not named:\n%v", r)
 	}
@@ -99,29 +97,29 @@ func (a *app) overtake(at moment, loseLock func(), args ...string) {
 func TestWokenClientChangesNothing(t *testing.T) {
 	t.Parallel()
 	a := deployed(t, testbed.Borrow(t))
-	a.nextVersion()
-	all := slices.Concat(a.survey("up"))
-	for _, at := range some(all, step("stopping"), step("replacing"), call("create db"), step("created")) {
+	for _, at := range a.ofRedeploy(step("stopping"), step("replacing"), call("create db"), step("created")) {
 		a.overtake(at, a.killAgents, "up") // as they would end by themselves, only sooner
 	}
 	a.overtake(step("point-saved"), a.killAgents, downVolumes...)
 }
 
-// This test mostly waits: for a silent client's agents to give up, and for a
-// helper that was never started to be old enough to be nobody's.
-func TestWhatDeadClientsLeaveGoesByItself(t *testing.T) {
+func TestSilentClientLosesItsLockByItself(t *testing.T) {
 	t.Parallel()
-	a := deployed(t, testbed.Borrow(t))
-	a.overtake(step("stopped"), func() {}, "up")
+	deployed(t, testbed.Borrow(t)).overtake(step("stopped"), func() {}, "up")
+}
 
+func TestAbandonedHelperIsSweptAway(t *testing.T) {
+	a := deployed(t, testbed.Borrow(t))
 	a.nextVersion()
 	a.hold(call("create "+helper), "up").kill()
 	if left := a.containers(host.RoleWorker); len(left) != 1 || left[0].State != "created" {
 		t.Fatalf("want one helper that was never started, got %+v", left)
 	}
+	t.Parallel() // only now, so that it grows old enough to be nobody's while the others run
 	for deadline := time.Now().Add(3 * time.Minute); len(a.containers(host.RoleWorker)) > 0 && time.Now().Before(deadline); {
-		time.Sleep(10 * time.Second)
-		a.Holdfast("snapshot").OK()
+		if a.Holdfast("snapshot").OK(); len(a.containers(host.RoleWorker)) > 0 {
+			time.Sleep(10 * time.Second)
+		}
 	}
 	a.up()
 }
