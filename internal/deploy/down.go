@@ -283,7 +283,7 @@ func (s *session) standDown(ctx context.Context, nothingLeft bool) error {
 	if nothingLeft {
 		return s.host.Abandon(ctx, s.name)
 	}
-	if err := s.admitOnly(ctx, s.book().Plan, everyone); err != nil {
+	if err := s.admitCurrent(ctx); err != nil {
 		return err
 	}
 	return s.pin(ctx)

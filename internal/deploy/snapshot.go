@@ -84,5 +84,5 @@ func (s *session) snapshot(ctx context.Context, name string) error {
 	if err := s.update(ctx, func(r enroll.Record) enroll.Record { return observed(audit, r) }); err != nil || len(s.book().Live()) == 0 {
 		return err
 	}
-	return s.admitOnly(ctx, s.book().Plan, everyone)
+	return s.admitCurrent(ctx)
 }
