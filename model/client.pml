@@ -4,8 +4,8 @@ mtype:step = {
 	Idle, Reading, Deciding, Checking, Succeeding, GivingUp,
 	Recovering, Judging, Withdrawing, Deleting, Retiring,
 	Locating, Intending, Creating, Yielding, Marking, Looking, Capturing, Confirming, Relocating, Promoting,
-	Publishing, NotingStop, Listing, Stopping, Removing, NotingReplace, Gating, Making, Starting,
-	Committing, Narrowing, Clearing, Closing, Condemning
+	Publishing, Fitting, NotingStop, Listing, Stopping, NotingReplace, Converging, Removing, Making, Gating, Starting,
+	Committing, Narrowing, Clearing, Undoing, Resuming, Closing, Condemning
 };
 
 /* Two idle clients are alike, so the search lets the first stand for both. */
@@ -22,7 +22,7 @@ bool firstBusy;
 #define labelled  (volume.root != 0 && volume.label == mine.nonce)
 #define same      (present && volume.label == mine.label && volume.root == mine.root)
 #define adopting  (command == C_ADOPT && !recovering)
-#define vacated   (command == C_DOWN -> Condemning : NotingReplace)
+#define vacated   (command == C_DOWN -> Closing : NotingReplace)
 #define toRecover (unsettled -> Recovering : Deciding)
 /* A down that has condemned its volume clears command: nothing is left to decide. */
 #define settled   (recovering && command != 0 -> Deciding : Succeeding)
@@ -88,17 +88,30 @@ inline askAbout(engineCall, otherwise) {
 	fi
 }
 
-/* An up finishes or undoes a dead deploy first. Then each command decides. */
+/* session.admitOnly: the gate gets a plan's token, and may keep that of the container there is. */
+inline admit(planned, keep, then) {
+	if
+	:: !current -> at = GivingUp
+	:: else ->
+		if
+		:: keep && container != planned && (container == gateNew || container == gateOld) -> gateOld = container
+		:: else -> gateOld = 0
+		fi;
+		gateNew = planned; gateRoot = (mine.state == S_ENROLLED -> mine.root : 0); at = then
+	fi
+}
+
+/* Each command finishes or undoes a dead deploy first, and then decides. */
 inline decide() {
 	copy(mine, record); recovering = false; here = 0;
-	resuming = command == C_UP && checkpoint != 0;
+	resuming = checkpoint != 0;
 	if
-	:: resuming && checkpoint == STOPPING -> askAbout(Starting, Clearing)
-	:: resuming && checkpoint == REPLACING -> at = Gating
-	:: command == C_DOWN && mine.state == S_ENROLLED -> at = Closing
+	:: resuming && checkpoint == STOPPING -> at = Undoing
+	:: resuming && checkpoint == REPLACING -> at = Converging
+	:: command == C_DOWN && !resuming && mine.state == S_ENROLLED -> at = Listing
 	:: command == C_UP && !resuming && mine.state == S_ENROLLED && same -> at = Succeeding
 	:: command == C_UP && !resuming && mine.state != S_ENROLLED && volume.root == 0 -> at = Locating
-	:: command == C_ADOPT && present && !(mine.state == S_ENROLLED && same) -> at = Locating
+	:: command == C_ADOPT && !resuming && present && !(mine.state == S_ENROLLED && same) -> at = Locating
 	:: else -> at = GivingUp
 	fi
 }
@@ -225,34 +238,41 @@ end:
 			intact = false; emit(E_SITE)
 		:: at == Promoting -> swap(S_ENROLLED, settled)
 
-		/* The rest of up */
+		/* The rest of up: rollout.prepare, then converge and commit */
 		:: at == Publishing ->
-			former = (mayWrite -> generation : former); put(plan, planDisk, nonce, NotingStop); emit(E_DEPLOY)
+			former = (mayWrite -> generation : former); put(plan, planDisk, nonce, Fitting); emit(E_DEPLOY)
+		:: at == Fitting ->
+			if
+			:: FAULT == EarlyToken -> admit(plan, true, NotingStop)
+			:: else -> admit(generation, true, NotingStop)
+			fi;
+			emit(E_DEPLOY)
 		:: at == NotingStop ->
 			put(checkpoint, checkpointDisk, STOPPING, Listing); emit(E_DEPLOY)
 		:: at == Listing -> askAbout(Stopping, vacated); emit(E_LIST)
 		:: at == Stopping ->
-			land(); running = running && container != token; ask(Removing); emit(E_DEPLOY)
+			land(); running = running && container != token;
+			if
+			:: command == C_DOWN -> ask(Removing)
+			:: else -> token = 0; at = NotingReplace
+			fi;
+			emit(E_DEPLOY)
+		:: at == NotingReplace -> put(checkpoint, checkpointDisk, REPLACING, Converging); emit(E_DEPLOY)
+		:: at == Converging ->
+			if
+			:: !current -> at = GivingUp
+			:: current && container == 0 -> token = plan; ask(Making)
+			:: current && container != 0 && container != plan -> token = container; ask(Removing)
+			:: current && container != 0 -> at = Gating /* one that the checkpoint does not list is kept */
+			fi;
+			emit(E_DEPLOY)
 		:: at == Removing ->
 			land();
 			if
 			:: container == token -> dropContainer()
 			:: else
 			fi;
-			token = 0; at = vacated;
-			emit(E_DEPLOY)
-		:: at == NotingReplace -> put(checkpoint, checkpointDisk, REPLACING, Gating); emit(E_DEPLOY)
-		:: at == Gating ->
-			if
-			:: !current -> at = GivingUp
-			:: else ->
-				gateNew = plan; gateOld = former; gateRoot = mine.root; token = plan;
-				if
-				:: container == 0 -> ask(Making)
-				:: container == token -> ask(Starting)
-				:: else -> askAbout(Stopping, Idle) /* a late create took the name */
-				fi
-			fi;
+			token = 0; at = (command == C_DOWN && !resuming -> Closing : Converging);
 			emit(E_DEPLOY)
 		:: at == Making ->
 			land();
@@ -263,31 +283,39 @@ end:
 				:: volume.root == 0 -> makeVolume(0) /* Docker makes an empty stand-in */
 				:: else
 				fi;
-				container = token; ask(Starting)
+				container = token; token = 0; at = Gating
 			fi;
 			emit(E_DEPLOY)
-		:: at == Starting ->
+		:: at == Gating ->
+			if
+			:: !current -> at = GivingUp
+			:: else ->
+				gateOld = (FAULT == OldTokenKept && gateNew != plan -> gateNew : 0); gateNew = plan;
+				askAbout(Starting, Committing)
+			fi;
+			emit(E_DEPLOY)
+		:: at == Starting -> /* a generation that does not start is committed as failed */
 			land();
 			if
-			:: container == token && admitted ->
-				start(); token = 0; at = (checkpoint == STOPPING -> Clearing : Committing)
-			:: else -> at = GivingUp
+			:: container == token && admitted -> start()
+			:: else
 			fi;
+			token = 0; at = (checkpoint == STOPPING -> Clearing : Committing);
 			emit(E_DEPLOY)
 		:: at == Committing -> put(generation, generationDisk, plan, Narrowing); emit(E_DEPLOY)
-		:: at == Narrowing ->
-			gateOld = (current -> 0 : gateOld); at = (current -> Clearing : GivingUp); emit(E_DEPLOY)
+		:: at == Narrowing -> admit(plan, false, Clearing); emit(E_DEPLOY)
 		:: at == Clearing ->
 			put(checkpoint, checkpointDisk, 0, (resuming -> Deciding : Idle));
 			emit(E_DEPLOY)
 
-		/* down --volumes: shut the gate, remove the container, Condemn, Recover */
+		/* undo */
+		:: at == Undoing -> admit(generation, true, Resuming); emit(E_DEPLOY)
+		:: at == Resuming -> askAbout(Starting, Clearing); emit(E_DEPLOY)
+
+		/* down --volumes, once the container is removed: shut the gate, Condemn, Recover */
 		:: at == Closing ->
-			if
-			:: current && FAULT != GateLeftOpen -> gateNew = 0; gateOld = 0; gateRoot = 0
-			:: else
-			fi;
-			put(checkpoint, checkpointDisk, 0, Listing); emit(E_CLOSE)
+			gateRoot = (current && FAULT != GateLeftOpen -> 0 : gateRoot);
+			at = (current -> Condemning : GivingUp); emit(E_CLOSE)
 		:: at == Condemning -> command = 0; swap(S_RETIRING, Recovering)
 		fi;
 		firstBusy = (me == 0 -> at != Idle : firstBusy);

@@ -53,10 +53,10 @@ func (c command) run(ctx context.Context, host *sim.Host, client *sim.Client, ma
 	case c != down:
 		return machine.Enroll(ctx, []enroll.Request{{Volume: data, Previous: record, AsFound: c == adopt}})
 	}
-	if err := client.Around(closeGate, client.Current); err != nil {
+	if err := client.Around(list, func() error { return nil }); err != nil {
 		return err
 	}
-	if err := client.Around(list, func() error { return nil }); err != nil {
+	if err := client.Around(closeGate, client.Current); err != nil {
 		return err
 	}
 	if err := machine.Condemn(ctx, *record); err != nil {

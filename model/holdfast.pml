@@ -21,14 +21,14 @@
 #endif
 
 mtype:property = {
-	OnlyOurs, FreshProof, IntentFirst, RightDelete, RightStorage, Accounted, Fenced, OneLateCall
+	OnlyOurs, FreshProof, IntentFirst, RightDelete, RightStorage, Accounted, NeverBack, Fenced, OneLateCall
 };
-/* These two do not hold. Their counterexamples are the known windows. */
-mtype:property = { NoLateDelete, NeverBack };
+/* This does not hold. Its counterexample is the known window. */
+mtype:property = { NoLateDelete };
 
 mtype:fault = {
 	TrustCreate, RecoverByName, NoSecondLook, IgnoreSite, SkipIntent, BeginWithoutSync,
-	DeleteByName, GuardIgnoresVolume, GuardIgnoresToken, GateLeftOpen, PlanNotSynced,
+	DeleteByName, GuardIgnoresVolume, GuardIgnoresToken, GateLeftOpen, EarlyToken, OldTokenKept, PlanNotSynced,
 	UnfencedWrite, FenceNotSynced, UncheckedCall
 };
 
@@ -61,7 +61,7 @@ bool running;
 /* Counters and history. No decision of a client depends on them. */
 byte commands, mishaps, roots;
 bool outdated; /* the volume or the site had changed by the time of the capture */
-byte newest;   /* the latest token that has run; kept only for NeverBack */
+byte newest;   /* the latest token that has run */
 
 #ifdef TRACES
 #include "trace.pml"
@@ -98,8 +98,8 @@ inline start() {
 	invariant(RightStorage, recordDisk.state == S_ENROLLED && recordDisk.root == volume.root);
 	invariant(Accounted, container == generationDisk ||
 		checkpointDisk == REPLACING && (container == planDisk || container == former));
-	window(NeverBack, container >= newest);
-	newest = (ONLY == NeverBack -> container : 0);
+	invariant(NeverBack, container >= newest);
+	newest = container;
 	running = true
 }
 

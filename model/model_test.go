@@ -46,6 +46,8 @@ func TestEachFaultBreaksItsInvariant(t *testing.T) {
 		{"GateLeftOpen", "RightStorage"},
 		{"GuardIgnoresToken", "Accounted"},
 		{"PlanNotSynced", "Accounted"},
+		{"EarlyToken", "NeverBack"},
+		{"OldTokenKept", "NeverBack"},
 		{"UnfencedWrite", "Fenced"},
 		{"FenceNotSynced", "Fenced"},
 		{"UncheckedCall", "OneLateCall"},
@@ -57,10 +59,8 @@ func TestEachFaultBreaksItsInvariant(t *testing.T) {
 	}
 }
 
-// The windows that docs/model.md admits to are real. If one closes, say so there.
-func TestKnownWindowsAreOpen(t *testing.T) {
+// The window that docs/model.md admits to is real. If it closes, say so there.
+func TestKnownWindowIsOpen(t *testing.T) {
 	t.Parallel()
-	for _, property := range []string{"NoLateDelete", "NeverBack"} {
-		t.Run(property, func(t *testing.T) { mustBreak(t, property) })
-	}
+	mustBreak(t, "NoLateDelete")
 }
