@@ -41,10 +41,24 @@ func (r *rollout) destination(stored point.Volume, whole bool) *plan.Volume {
 	return nil
 }
 
+// byPrecedence orders the stored volumes, since two may have one destination:
+// first those with files that the user named, then those that services had mounted.
+func (w *rewind) byPrecedence(names []string) []point.Volume {
+	rank := func(stored point.Volume) int {
+		if stored.Content.Files && slices.ContainsFunc(names, func(text string) bool { return decide.Names(text, stored.Volume) }) {
+			return 0
+		} else if w.manifest.Plan.Volume(stored.Source) != nil {
+			return 1
+		}
+		return 2
+	}
+	return slices.SortedStableFunc(slices.Values(w.manifest.Volumes), func(a, b point.Volume) int { return rank(a) - rank(b) })
+}
+
 // chooseTargets picks the volumes to rewind, and what to leave alone in them.
 func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole bool) error {
 	w, unmatched := r.rewind, slices.Clone(what.Volumes)
-	for _, stored := range w.manifest.Volumes {
+	for _, stored := range w.byPrecedence(what.Volumes) {
 		v := r.destination(stored, whole)
 		means := func(text string) bool { return decide.Names(text, stored.Volume) || v != nil && decide.Names(text, *v) }
 		named := slices.ContainsFunc(what.Volumes, means)

@@ -108,8 +108,20 @@ func (a app) inventory() string {
 // advice is what a command that refused or failed says to do.
 type advice struct {
 	app
-	printed testbed.Result
-	ways    []fault.WayOut
+	printed  testbed.Result
+	ways     []fault.WayOut
+	refusals fault.Refusals
+}
+
+// about turns to the refusal that has this subject.
+func (a advice) about(subject string) advice {
+	a.t.Helper()
+	i := slices.IndexFunc(a.refusals, func(r fault.Refusal) bool { return r.Subject == subject })
+	if i < 0 {
+		a.t.Fatalf("want a refusal about %s:\n%v", subject, a.printed)
+	}
+	a.ways = a.refusals[i].WaysOut
+	return a
 }
 
 // refuses asserts that a command refuses with a code, and leaves the engine as it was.
@@ -125,7 +137,7 @@ func (a app) refuses(code fault.Code, args ...string) advice {
 	if i < 0 {
 		a.t.Fatalf("want a refusal with code %s:\n%v", code, printed)
 	}
-	return advice{a, printed, r.Refusals[i].WaysOut}
+	return advice{a, printed, r.Refusals[i].WaysOut, r.Refusals}
 }
 
 // fails asserts that a command exits 1.
@@ -133,7 +145,7 @@ func (a app) fails(args ...string) advice {
 	a.t.Helper()
 	var r receipt.Receipt
 	printed := a.Holdfast(append(args, "--json")...).Exits(1).JSON(&r)
-	return advice{a, printed, r.WaysOut}
+	return advice{a, printed, r.WaysOut, nil}
 }
 
 // follow takes the way out whose condition has these words, and agrees if it is asked.
@@ -153,7 +165,7 @@ func (a advice) answer(when string) advice {
 	a.t.Helper()
 	var r receipt.Receipt
 	printed := a.Run("sh", "-ec", a.prepare(when)+" --json").Exits(3).JSON(&r)
-	return advice{a.app, printed, r.Refusals[0].WaysOut}
+	return advice{a.app, printed, r.Refusals[0].WaysOut, r.Refusals}
 }
 
 // prepare merges a way's edit into compose.yaml, and returns its command.

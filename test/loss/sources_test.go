@@ -98,7 +98,7 @@ func TestMountSourceChanged(t *testing.T) {
 		token, upload := a.seed("/data"), a.PutToken("app", "/uploads")
 		a.PutToken("app", "/scratch")
 		a.mount("db2:/data, tmp2:/scratch, up2:/uploads", "db2: , tmp2: , up2: ")
-		a.refuses(fault.PathChanged, "up").answer("carry").answer("without the old data").follow("carry")
+		a.refuses(fault.PathChanged, "up").about("shop_db").answer("carry").about("shop_tmp").answer("without the old data").follow("carry")
 		a.has("/data", token)
 		a.has("/scratch", "")
 		a.has("/uploads", upload)
