@@ -18,7 +18,9 @@ import (
 
 // extract restores into a folder, and leaves the project alone.
 func (s *session) extract(ctx context.Context, what RewindOptions) error {
-	catalog, err := s.lockPoints(ctx, decide.Deploy, outfit{})
+	target := plan.Bound(what.Target)
+	// A folder that exists needs no worker of its own.
+	catalog, err := s.lockPoints(ctx, decide.Deploy, outfit{volumes: []plan.Volume{{Source: target, Origin: plan.Bind, Class: plan.Data}}})
 	if err != nil {
 		return err
 	}
@@ -37,7 +39,6 @@ func (s *session) extract(ctx context.Context, what RewindOptions) error {
 			volumes = append(volumes, w.manifest.Volumes[i])
 		}
 	}
-	target := plan.Bound(what.Target)
 	worker, err := s.host.Require(ctx, s.need(host.Make, target))
 	if err != nil {
 		return err
