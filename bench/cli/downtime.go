@@ -26,20 +26,15 @@ type servedApp struct {
 	port int
 }
 
-// serve deploys an app with the given command, and fills its volume while it is stopped.
-func (r *rig) serve(set *dataset.Set, port int, up func(app) testbed.Result) servedApp {
+// serve deploys an app with plain Compose.
+func (r *rig) serve(set *dataset.Set, port int) servedApp {
 	service := fmt.Sprintf("image: %s, volumes: [data:%s]", testbed.Postgres, dataset.PGData)
 	if set.Load == "" {
 		service = fmt.Sprintf("image: %s, volumes: [data:/data], tmpfs: [/www:exec], command: [sh, -c, '${SERVER}']", testbed.Busybox)
 	}
 	a := r.newApp(fmt.Sprintf("%s, ports: ['127.0.0.1:%d:5432']", service, port))
 	a.Setenv("SERVER", fileServer)
-	up(a).OK()
-	if set.Load != "" {
-		a.Postgres("app", "select") // its first start makes a cluster
-	}
-	a.Compose("stop").OK()
-	a.Run("find", a.volume, "-mindepth", "1", "-delete").OK()
+	a.Compose("create").OK()
 	set.Fill(a.volume)
 	a.Compose("start").OK()
 	return servedApp{a, port}
@@ -48,8 +43,10 @@ func (r *rig) serve(set *dataset.Set, port int, up func(app) testbed.Result) ser
 // downtime measures the longest wait of a client that writes all the time.
 func (r *rig) downtime(set *dataset.Set) {
 	scratch := r.folder()
-	plain := r.serve(set, 7001, func(a app) testbed.Result { return a.Compose("up", "--detach") })
-	guarded := r.serve(set, 7002, func(a app) testbed.Result { return a.Holdfast("up", "--new") })
+	plain := r.serve(set, 7001)
+	guarded := r.serve(set, 7002)
+	guarded.Holdfast("adopt").OK()
+	guarded.Holdfast("up").OK()
 	backups := r.newRestic(plain.volume, scratch, false)
 	r.rest()
 	backups.save("first")
@@ -70,7 +67,7 @@ func (r *rig) downtime(set *dataset.Set) {
 			plain.Compose("start").OK()
 		}},
 	}
-	for round := range r.roundsOr(1) {
+	for round := range r.roundsOr(3) {
 		for i := range measure.Turns(round, len(contenders)) {
 			c := contenders[i]
 			r.sync()

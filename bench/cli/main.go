@@ -55,7 +55,7 @@ func main() {
 	choose(&s.sets, "sets", "data sets", "pg,pgtext,small,media", sets...)
 	choose(&s.disks, "fs", "file systems: that of $TMPDIR, or a loop file in it", "native,xfs", "native", "xfs")
 	flag.Float64Var(&s.scale, "scale", 1, "multiplies the size of all data")
-	flag.IntVar(&s.rounds, "rounds", 0, "turns that each contender takes (default 1 for points and downtime, 9 for commands)")
+	flag.IntVar(&s.rounds, "rounds", 0, "turns that each contender takes (default 1 for points, 3 for downtime, 9 for commands)")
 	flag.IntVar(&s.services, "services", 50, "services and volumes in the large project")
 	flag.StringVar(&s.restic, "restic", "restic", "the restic program")
 	flag.BoolVar(&s.verbose, "v", false, "print each of Holdfast's commands, with the times of its steps")
