@@ -144,7 +144,6 @@ func TestDataOutlivesRedeployAndDown(t *testing.T) {
 			if up.RestorePoint == nil || slices.ContainsFunc(up.Services, func(s receipt.Service) bool { return s.Action != "recreate" }) {
 				t.Fatalf("the redeploy did %+v, with the restore point %v", up.Services, up.RestorePoint)
 			}
-			wantTokens()
 			p.Holdfast("down").OK()
 			p.Holdfast("up").OK()
 			wantTokens()

@@ -1,0 +1,2 @@
+// Package guard tests the guard and the classes of volumes on real engines.
+package guard
