@@ -43,8 +43,9 @@ func (d *deployer) planContainers() {
 		case restarts || slices.ContainsFunc(containers, func(c facts.Container) bool { return !c.Running || c.Restarting || c.Paused }):
 			step.Action = Start
 		}
-		if restarts && step.Action != Recreate {
-			d.Stop = append(d.Stop, Filter(containers, running)...)
+		if step.Action != Recreate {
+			// Docker ignores a start while a container waits, for up to a minute, to be restarted.
+			d.Stop = append(d.Stop, Filter(containers, func(c facts.Container) bool { return c.Running && (restarts || c.Restarting) })...)
 		}
 		d.Services = append(d.Services, step)
 	}

@@ -42,6 +42,8 @@ func TestEngineBootsWithADiskAbsent(t *testing.T) {
 	p.Holdfast("up").Exits(3, "shop_backed", "disk/bound")
 
 	p.Run("mount", "-o", "loop", "disk.img", "disk").OK()
+	// Docker keeps the volume on the bare mount point for as long as one refused start overlaps the next.
+	testbed.Eventually(t, "Docker to mount the volume anew", func() bool { return p.Holdfast("plan").Exit == 0 })
 	p.Holdfast("up").OK()
 	for service, token := range tokens {
 		p.WantToken(service, "/data", token)

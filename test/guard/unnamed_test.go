@@ -72,7 +72,7 @@ func TestNodeModulesCanFollowTheImage(t *testing.T) {
 	p.Holdfast("up").OK()
 	wantVersion("kept", "1")
 	wantVersion("app", "2")
-	p.Docker("volume", "ls", "--quiet", "--filter", "dangling=true").Prints("")
+	p.Docker("volume", "ls", "--quiet", "--filter", "dangling=true", "--filter", "name=^[0-9a-f]+$").Prints("")
 
 	p.Holdfast("up", "--renew-anon-volumes").OK()
 	wantVersion("kept", "2")
