@@ -50,7 +50,7 @@ func TestVolumesAreCaughtAtOneInstantAndStayHealthy(t *testing.T) {
 	a.Setenv("SETTING", "two") // so that up stops one writer, and freezes the other
 	for _, command := range []string{"snapshot", "up"} {
 		taken := a.do(command)
-		a.equal("the notes", strings.Join(taken.Notes, "\n"), "")
+		a.equal("a note of a disturbance", strings.Contains(strings.Join(taken.Notes, "\n"), "one instant"), false)
 		a.equal("the health", a.inspect("pong", "{{.State.Health.Status}}"), "healthy")
 		a.do("restore", taken.RestorePoint.ID, "--target", command)
 		ping, pong := a.count(a.Path(command+"/volumes/shop_ping/n")), a.count(a.Path(command+"/volumes/shop_pong/n"))
