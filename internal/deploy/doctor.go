@@ -135,8 +135,7 @@ func (s *session) inspectBooks(ctx context.Context, f *doctor.Facts) error {
 		theirs := *world
 		theirs.Project, theirs.Book, theirs.Surveys, theirs.LastExits = project, care.Book, f.Surveys, nil
 		s.name, s.world = project, &theirs
-		var err error
-		if care.Catalog, err = s.catalog(ctx); err != nil {
+		if err := s.readPoints(ctx, care); err != nil {
 			care.Unreadable = err.Error()
 		}
 		theirs.Restorable = care.Catalog.Newest() != nil
@@ -148,6 +147,21 @@ func (s *session) inspectBooks(ctx context.Context, f *doctor.Facts) error {
 			source := c.Record.Volume.Source
 			care.Problems[source], care.Pinned[source] = c.Problem, s.host.Pinned(project, source)
 		}
+	}
+	return nil
+}
+
+func (s *session) readPoints(ctx context.Context, care *doctor.Care) (err error) {
+	if care.Catalog, err = s.catalog(ctx); err != nil || care.Catalog.Newest() == nil {
+		return err
+	}
+	newest, err := s.openPoint(ctx, care.Catalog, care.Catalog.Newest().ID)
+	if err != nil {
+		return err
+	}
+	care.Copied = map[plan.Source]bool{}
+	for _, v := range newest.manifest.Volumes {
+		care.Copied[v.Source] = v.Content.Files && !v.Broken
 	}
 	return nil
 }

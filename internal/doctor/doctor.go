@@ -55,7 +55,9 @@ type Care struct {
 	Problems map[plan.Source]*fault.Refusal
 	Pinned   map[plan.Source]bool
 	Catalog  point.Catalog
-	// Unreadable says why the restore points could not be listed.
+	// Copied has the volumes of the newest restore point, and whether each had files then.
+	Copied map[plan.Source]bool
+	// Unreadable says why the restore points could not be read.
 	Unreadable string
 }
 

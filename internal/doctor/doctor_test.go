@@ -83,6 +83,7 @@ func (s scene) manage() *Care {
 	record := enroll.Record{Volume: plan.Volume{Source: data, Key: "data", Origin: plan.Derived, Class: plan.Data}, State: enroll.Enrolled}
 	s.Managed["shop"] = &Care{
 		Book:   &ledger.Book{Project: "shop", Owner: ledger.Owner{Root: "/srv/shop"}, Records: []enroll.Record{record}},
+		Copied: map[plan.Source]bool{data: true},
 		Pinned: map[plan.Source]bool{data: true}, Catalog: point.Catalog{Points: []point.Point{{ID: "0123456789", Time: epoch}}},
 	}
 	return s.Managed["shop"]
@@ -172,10 +173,8 @@ var cases = []struct {
 	{"no keeper", func(s scene) { s.manage().Pinned = nil }, []string{"medium unpinned | down -v | holdfast up"}},
 	{"no guard", func(s scene) { s.manage(); s.Containers[0].Token = "" }, []string{"low unguarded | a start on missing or emptied storage | holdfast up"}},
 	{"bulk", func(s scene) { s.manage().Book.Records[0].Volume.Class = plan.Bulk }, []string{"low bulk | a bad upgrade or a wrong delete | holdfast up"}},
-	{"a volume newer than the restore point", func(s scene) {
-		s.manage()
-		s.store(data.Name, "files", func(v *facts.Survey) { v.Root.Birth = epoch.Add(time.Hour).UnixNano() })
-	}, []string{"medium no-restore-point | a bad upgrade or a wrong delete | holdfast snapshot"}},
+	{"a volume that the restore point lacks", func(s scene) { s.manage().Copied = nil },
+		[]string{"medium no-restore-point | a bad upgrade or a wrong delete | holdfast snapshot"}},
 	{"damage", func(s scene) {
 		care := s.manage()
 		care.Catalog.Damaged = []string{"x"}

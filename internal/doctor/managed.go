@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/facts"
@@ -64,8 +63,12 @@ func (e *exam) enrolled(h *holding) *receipt.Finding {
 		f := finding("bulk", "it is bulk: guarded, but in no restore point", way, atStake...)
 		f.Risk = receipt.Low
 		return f
-	case h.Class.Durable() && h.Content.Files && (newest == nil || time.Unix(0, h.Root.Birth).After(newest.Time)):
-		return finding("no-restore-point", "it is in no restore point yet", fault.Run("To take one (restarts nothing)", "snapshot"), atStake...)
+	case h.Class.Durable() && h.Content.Files && !care.Copied[h.Source]:
+		problem := "its files are not in the newest restore point"
+		if newest == nil {
+			problem = "it is in no restore point yet"
+		}
+		return finding("no-restore-point", problem, fault.Run("To take one (restarts nothing)", "snapshot"), atStake...)
 	case slices.ContainsFunc(h.uses, func(u use) bool {
 		return u.project == care.Book.Project && u.container != nil && u.container.Token == ""
 	}):
@@ -77,7 +80,7 @@ func (e *exam) enrolled(h *holding) *receipt.Finding {
 		return f
 	}
 	f := &receipt.Finding{Risk: receipt.None, Code: "protected", Problem: "protected: owned and guarded"}
-	if newest != nil {
+	if _, inPoint := care.Copied[h.Source]; inPoint {
 		f.Problem, f.Copied = "protected: owned, guarded and in restore point "+newest.Short(), newest.Time
 	}
 	return f
