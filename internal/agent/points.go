@@ -29,6 +29,8 @@ type CaptureRequest struct {
 	Trees []Tree
 	// Waiting is set if the app waits for the commit as well as the last pass.
 	Waiting bool
+	// Frozen is set if some writers wait for the last pass alone.
+	Frozen bool
 }
 
 // Prospect is what a capture is likely to need, and what there is.

@@ -44,6 +44,9 @@ type CaptureOptions struct {
 	// NoReflink makes Final look for changed blocks even where it could clone files. That lengthens
 	// Final and shortens Commit, which is better when the application waits for both.
 	NoReflink bool
+	// NoStash makes Final store changed blocks at once, rather than set them aside for Commit. That
+	// is the least work in all, and best when nothing resumes between the two.
+	NoStash bool
 	// Settle is how old a file's last change must be for its times to be trusted. 0 means 2 s.
 	Settle   time.Duration
 	Progress func(Progress)

@@ -119,9 +119,9 @@ func (c *Capture) Live(ctx context.Context) (Pass, error) {
 	}
 }
 
-// Final catches what Live left, and must run while nothing writes to the sources. It neither
-// compresses nor syncs. If the result has Disturbed paths, the caller may stop more writers and
-// call it again, give up, or Commit a snapshot that is not of one instant.
+// Final catches what Live left, and must run while nothing writes to the sources. Without
+// NoStash it neither compresses nor syncs. If the result has Disturbed paths, the caller may stop
+// more writers and call it again, give up, or Commit a snapshot that is not of one instant.
 func (c *Capture) Final(ctx context.Context) (Pass, error) {
 	c.instant = time.Now()
 	return c.scan(ctx, true)

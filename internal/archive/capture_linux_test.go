@@ -151,6 +151,21 @@ func TestFinalSpillsToDisk(t *testing.T) {
 	}
 }
 
+func TestFinalCanStoreAtOnce(t *testing.T) {
+	t.Parallel()
+	b := newBed(t)
+	db := b.write("db", noise(1, 2<<20))
+	c := b.begin()
+	c.opts.NoReflink, c.opts.NoStash = true, true
+	must(c.Live(ctx))
+	patch(db, 1<<20, []byte("while it ran"))
+	if p := must(c.Final(ctx)); p.StoredBytes == 0 {
+		t.Errorf("nothing was stored: %+v", p)
+	}
+	patch(db, 0, []byte("before a second try"))
+	wantState(t, observe(b.src), b.extract(b.finish(c)))
+}
+
 func TestBusyWriters(t *testing.T) {
 	b := newBed(t)
 	db := b.write("db", noise(1, 2<<20))

@@ -165,6 +165,7 @@ func TestRandomHistoriesComeBackExactly(t *testing.T) {
 			m.mutate(15)
 			time.Sleep(pick(m, 0, settle))
 			c := b.begin()
+			c.opts.NoStash = pick(m, false, true)
 			for range m.number(2) {
 				must(pick(m, c.Live, c.Live, c.Final)(ctx))
 				m.mutate(4)

@@ -100,7 +100,7 @@ func (r *round) scanTree(ctx context.Context, t *tree) error {
 	s := &scanner{r, t, r.cutter(ctx, r.crew, t.cache.Key)}
 	save := s.cutter.Keep
 	s.cutter.Keep = func(data []byte, chunk *memo.Chunk) (err error) {
-		if r.fresh.Add(int64(len(data))); !r.final {
+		if r.fresh.Add(int64(len(data))); !r.final || r.opts.NoStash {
 			return save(data, chunk)
 		}
 		chunk.Stash, err = r.stash.Put(data)

@@ -82,7 +82,7 @@ func (s *session) openCapture(ctx context.Context, request captureRequest) (*cap
 	if c.worker, err = s.host.Require(ctx, s.need(host.Read, sources...)); err != nil {
 		return nil, errors.Join(err, c.freezer.ready())
 	}
-	open := agent.CaptureRequest{Trees: c.trees, Waiting: len(request.stopping) > 0}
+	open := agent.CaptureRequest{Trees: c.trees, Waiting: len(request.stopping) > 0, Frozen: len(c.freezer.writers) > 0}
 	prospect, err := agent.OpenCapture.On(ctx, c.worker.Client, agent.Under(s.lease, open))
 	if err != nil {
 		return nil, errors.Join(s.explainCapture(err), c.freezer.ready())

@@ -67,7 +67,7 @@ func (s *session) openForDoctor(ctx context.Context, all bool) error {
 		}
 		return err
 	}
-	if err := s.connect(ctx); err != nil {
+	if err := s.connect(); err != nil {
 		return err
 	}
 	return s.look(ctx, nil)

@@ -148,7 +148,7 @@ func (s *session) open(ctx context.Context, selection engine.Selection) (err err
 		return err
 	}
 	s.name = s.project.Name()
-	if err := s.connect(ctx); err != nil {
+	if err := s.connect(); err != nil {
 		return err
 	}
 	if err := s.compile(ctx, nil); err != nil {
@@ -165,7 +165,7 @@ func (s *session) find(ctx context.Context) error {
 		return unreadable
 	}
 	s.name, s.project, s.compiled = cmp.Or(s.name, s.Files.Name, os.Getenv("COMPOSE_PROJECT_NAME")), nil, nil
-	if s.host == nil && s.connect(ctx) != nil {
+	if s.host == nil && s.connect() != nil {
 		return unreadable
 	}
 	if err := s.look(ctx, nil); err != nil {
@@ -201,7 +201,7 @@ func (s *session) folder() string {
 	return dir
 }
 
-func (s *session) connect(ctx context.Context) (err error) {
+func (s *session) connect() (err error) {
 	if s.memory, err = recall(s.StateDir, s.engine.Address(), s.name); err != nil {
 		return err
 	}

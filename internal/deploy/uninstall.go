@@ -15,7 +15,7 @@ import (
 // asks about the vault, and keeps it unless the answer or deleteVault says otherwise.
 func EjectAll(ctx context.Context, o Options, deleteVault bool) (*receipt.Receipt, error) {
 	return run(ctx, o, "eject", func(s *session) error {
-		if err := s.connect(ctx); err != nil {
+		if err := s.connect(); err != nil {
 			return err
 		}
 		if err := s.look(ctx, nil); err != nil {
@@ -57,7 +57,7 @@ func EjectAll(ctx context.Context, o Options, deleteVault bool) (*receipt.Receip
 func (s *session) inProject(ctx context.Context, name string, fn func(*session) error) error {
 	out, err := run(ctx, s.Options, "eject", func(other *session) error {
 		other.name = name
-		if err := other.connect(ctx); err != nil {
+		if err := other.connect(); err != nil {
 			return err
 		}
 		if err := other.look(ctx, nil); err != nil {

@@ -89,7 +89,8 @@ func (s *server) openCapture(ctx context.Context, lease ledger.Lease, request ag
 	}
 	s.progress = reporter(ctx)
 	s.capture, err = archive.NewCapture(ctx, s.writable, sources, archive.CaptureOptions{
-		WorkDir: workDir(lease.Project), NoReflink: request.Waiting, Progress: func(p repo.Progress) { s.progress(p) },
+		WorkDir: workDir(lease.Project), NoReflink: request.Waiting, NoStash: request.Waiting && !request.Frozen,
+		Progress: func(p repo.Progress) { s.progress(p) },
 	})
 	if err != nil {
 		return prospect, errors.Join(err, s.writable.Close())
