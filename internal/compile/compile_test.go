@@ -99,7 +99,7 @@ func TestBorrowedMountsAreTheLenders(t *testing.T) {
 
 func TestBadChoicesAreBadInput(t *testing.T) {
 	for _, c := range []struct{ service, volume, top, want string }{
-		{volume: "x-holdfast: {clas: bulk}", want: `"clas"`},
+		{volume: "x-holdfast: {klass: bulk}", want: `"klass"`},
 		{volume: "x-holdfast: {class: blk}", want: `"blk"`},
 		{volume: "x-holdfast: {class: input}", want: `"input"`},
 		{volume: "x-holdfast: bulk", want: "takes class and shared"},

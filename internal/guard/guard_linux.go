@@ -86,11 +86,12 @@ func checkMount(m Mount, volumes map[string]Volume) error {
 			return nil
 		}
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
-	} else if !mounted {
+	case !mounted:
 		return errors.New("nothing is mounted there")
-	} else if m.Partial {
+	case m.Partial:
 		return nil
 	}
 	return want.Check(m.Target)

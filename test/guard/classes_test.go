@@ -44,7 +44,7 @@ func TestEachClassIsTreatedAsItsOwn(t *testing.T) {
 	}
 	socket := listen()
 
-	wantClasses(t, report(p, 0, "up"), map[string]plan.Class{
+	wantClasses(t, report(p, "up"), map[string]plan.Class{
 		"/data": plan.Data, "/uploads": plan.Data, "/src": plan.Code, "/conf": plan.Input,
 		"/media": plan.Bulk, "/cache": plan.Ephemeral, "/control": plan.System,
 	})
@@ -73,8 +73,8 @@ func TestMisspeltChoiceChangesNothing(t *testing.T) {
 		services:
 		  app: {<<: *quick, volumes: [data:/data]}
 		volumes:
-		  data: {x-holdfast: {clas: bulk}}`)
-	p.Holdfast("up").Exits(2, "volumes.data", `"clas"`)
+		  data: {x-holdfast: {klass: bulk}}`)
+	p.Holdfast("up").Exits(2, "volumes.data", `"klass"`)
 	p.Docker("volume", "ls", "--quiet").Prints("")
 }
 
@@ -89,7 +89,7 @@ func TestChoiceCanChangeLater(t *testing.T) {
 	token := p.PutToken("app", "/data")
 	for _, class := range []plan.Class{plan.Bulk, plan.Ephemeral, plan.Data} {
 		p.Setenv("CLASS", string(class))
-		wantClasses(t, report(p, 0, "up"), map[string]plan.Class{"/data": class})
+		wantClasses(t, report(p, "up"), map[string]plan.Class{"/data": class})
 		p.WantToken("app", "/data", token)
 	}
 }
@@ -193,13 +193,13 @@ func TestOnlyALargeStrangerBecomesBulk(t *testing.T) {
 	fill("chosen")
 	classes := map[string]plan.Class{"/films": plan.Bulk, "/db": plan.Data, "/holes": plan.Data, "/grows": plan.Data, "/chosen": plan.Data}
 	for _, command := range []string{"plan", "up"} {
-		r := report(p, 0, command)
+		r := report(p, command)
 		wantClasses(t, r, classes)
 		if !slices.ContainsFunc(r.Notes, func(note string) bool { return strings.Contains(note, "films is bulk") }) {
 			t.Errorf("%s does not say what is bulk: %q", command, r.Notes)
 		}
 	}
 	fill("grows")
-	wantClasses(t, report(p, 0, "plan"), classes)
+	wantClasses(t, report(p, "plan"), classes)
 	p.Holdfast("status").OK("films is bulk")
 }

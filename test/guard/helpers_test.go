@@ -31,9 +31,9 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// report runs a command, which must exit with that status, and returns its receipt.
-func report(p *testbed.Project, status int, args ...string) (r receipt.Receipt) {
-	p.Holdfast(append(args, "--json")...).Exits(status).JSON(&r)
+// report runs a command, which must succeed, and returns its receipt.
+func report(p *testbed.Project, args ...string) (r receipt.Receipt) {
+	p.Holdfast(append(args, "--json")...).OK().JSON(&r)
 	return r
 }
 

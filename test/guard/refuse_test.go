@@ -146,3 +146,21 @@ func TestEmptiedDatabaseDoesNotStart(t *testing.T) {
 	p.Compose("stop").OK()
 	wantRefused(p, "shop-app-1", `"/db"`, "it is empty", "SQLite")
 }
+
+func TestUpDoesNotWaitOutARestartDelay(t *testing.T) {
+	p := project(t, `
+		services:
+		  app: {<<: *quick, restart: always, volumes: [./data:/data]}`)
+	p.Holdfast("up").OK()
+	token := p.PutToken("app", "/data")
+	p.Compose("stop").OK()
+	undo := swap(t, p.Path("data"))
+	p.Docker("start", "shop-app-1").OK()
+	// The delay doubles with each refusal, and is then several seconds.
+	testbed.Eventually(t, "seven refusals", func() bool {
+		return p.Docker("inspect", "--format", `{{and .State.Restarting (ge .RestartCount 7)}}`, "shop-app-1").Text() == "true"
+	})
+	undo()
+	p.Holdfast("up").OK()
+	p.WantToken("app", "/data", token)
+}
