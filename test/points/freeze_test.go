@@ -66,6 +66,8 @@ func TestVolumesAreCaughtAtOneInstantAndStayHealthy(t *testing.T) {
 func TestWritersThawWithoutTheClient(t *testing.T) {
 	a := newApp(t, counters)
 	a.do("up")
+	// A file that keeps changing is read again in the last pass, which makes that long enough to hit.
+	a.in("ping", "while sleep 0.2; do touch /ping/ballast; done >/dev/null 2>&1 &")
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		client := a.signalWhileFrozen(signal)
 		a.counting()
@@ -80,12 +82,15 @@ func TestWritersThawWithoutTheClient(t *testing.T) {
 // client first and looks, so that a signal that came too late is tried again.
 func (a app) signalWhileFrozen(signal syscall.Signal) *testbed.Process {
 	status := "/proc/" + a.inspect("ping", "{{.State.Pid}}") + "/status"
+	frozen := func() bool { return !strings.Contains(a.Read(status), "TracerPid:\t0") }
 	for size := 32 << 20; size <= 256<<20; size *= 2 {
-		a.fill(a.volume("ping", "ballast"), size) // too fresh to be trusted, so the last pass reads it
-		client := a.StartHoldfast("snapshot", "--verbose")
-		client.Await("step frozen")
+		a.fill(a.volume("ping", "ballast"), size)
+		client := a.StartHoldfast("snapshot")
+		for client.Running() && !frozen() {
+			time.Sleep(time.Millisecond)
+		}
 		client.Signal(syscall.SIGSTOP)
-		if !strings.Contains(a.Read(status), "TracerPid:\t0") {
+		if frozen() {
 			client.Signal(signal)
 			return client
 		}
