@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/sniff"
 	"github.com/holdfast/holdfast/store"
 )
 
@@ -66,7 +67,14 @@ func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole b
 		if v == nil && named {
 			v = &stored.Volume
 		}
-		if v == nil || !named && (!whole && len(what.Volumes) > 0 || r.holdBack(stored, *v)) || slices.Contains(r.intent.Rewind, v.Source) {
+		if v == nil || !named && !whole && len(what.Volumes) > 0 || slices.Contains(r.intent.Rewind, v.Source) {
+			continue
+		}
+		part, rewound := what.Path, true
+		if !named {
+			part, rewound = r.unasked(ctx, stored, *v)
+		}
+		if !rewound {
 			continue
 		}
 		if r.wanted.Volume(v.Source) == nil {
@@ -75,8 +83,8 @@ func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole b
 		r.wanted.Volume(v.Source).MustExist = false
 		r.intent.Rewind, w.files[v.Source] = append(r.intent.Rewind, v.Source), stored.Type == mark.File
 		w.targets = append(w.targets, agent.Rewind{
-			Project: r.name, Snapshot: w.point.ID, Path: what.Path, Check: true,
-			Tree: agent.Tree{Source: v.Source, Name: stored.Name(), Spare: r.spare(ctx, *v, what.Path, named)},
+			Project: r.name, Snapshot: w.point.ID, Path: part, Check: true,
+			Tree: agent.Tree{Source: v.Source, Name: stored.Name(), Spare: r.spare(ctx, *v, part, named)},
 		})
 	}
 	if len(unmatched) > 0 {
@@ -90,6 +98,21 @@ func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole b
 		}
 	}
 	return nil
+}
+
+// unasked returns the part of a volume that is rewound without being named.
+// Source files are not, but a database among them must go back with its images.
+func (r *rollout) unasked(ctx context.Context, stored point.Volume, v plan.Volume) (part string, rewound bool) {
+	database := stored.Content.DatabasePath
+	if v.Class != plan.Code || v.Chosen || stored.Content.Database == "" || len(git.Tracked(ctx, path.Join(v.Backing, database))) > 0 {
+		return "", !r.holdBack(stored, v)
+	}
+	if stored.Class, v.Class = plan.Data, plan.Data; r.holdBack(stored, v) {
+		return "", false
+	}
+	part = path.Clean("/" + sniff.Root(database, stored.Content.Database))[1:]
+	r.note("%s holds a database, so what git does not track in %s is rewound", v.Source, path.Join(v.Backing, part))
+	return part, true
 }
 
 // holdBack reports whether a volume is rewound only when it is named.
