@@ -142,12 +142,18 @@ func (s *session) note(format string, args ...any) {
 }
 
 // open loads the project and takes a first look, without a lock.
-func (s *session) open(ctx context.Context, selection engine.Selection) (err error) {
+func (s *session) open(ctx context.Context, selection engine.Selection) error {
 	go s.reach() //nolint:errcheck // connect takes the result
-	if s.project, err = s.engine.Load(ctx, s.Files, selection); err != nil {
+	project, err := s.engine.Load(ctx, s.Files, selection)
+	if err != nil {
 		return err
 	}
-	s.name = s.project.Name()
+	return s.openProject(ctx, project)
+}
+
+// openProject is open for a project that is loaded already.
+func (s *session) openProject(ctx context.Context, project *engine.Project) error {
+	s.project, s.name = project, project.Name()
 	if err := s.connect(); err != nil {
 		return err
 	}
