@@ -60,6 +60,13 @@ linters:
           deny:
             - pkg: github.com/holdfast/holdfast
               desc: a plan is a value; it needs only store and internal/fault
+        seal:
+          list-mode: lax
+          files: ["**/internal/seal/**"]
+          allow: [github.com/holdfast/holdfast/internal/plan]
+          deny:
+            - pkg: github.com/holdfast/holdfast
+              desc: a report is a value; it needs only the plan
         decide:
           list-mode: lax
           files: ["**/internal/decide/**"]

@@ -86,6 +86,7 @@ func (a *app) root() *cobra.Command {
 		"deploy":  {a.plan(), a.up(), a.down(), a.status(), a.doctor()},
 		"storage": {a.adopt(), a.move(), a.remove(), a.eject()},
 		"points":  {a.snapshot(), a.snapshots(), a.diff(), a.restore(), a.rollback(), a.verify(), a.prune()},
+		"sealed":  {a.seal(), a.run()},
 	} {
 		for _, command := range commands {
 			command.GroupID = title
@@ -93,6 +94,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	root.AddGroup(&cobra.Group{ID: "deploy", Title: "Deploy:"}, &cobra.Group{ID: "storage", Title: "Ownership:"}, &cobra.Group{ID: "points", Title: "Restore points:"})
+	root.AddGroup(&cobra.Group{ID: "sealed", Title: "Sealed images:"})
 	return root
 }
 

@@ -54,6 +54,12 @@ func (c *compiler) mounts(config types.ServiceConfig, scale int, borrowers []str
 				l.addUnnamed(target, plan.FromImage, false)
 			}
 		}
+		// A sealed image asks only that its paths lie in some mount.
+		for _, target := range image.Durable {
+			if !plan.Within(target, slices.Collect(maps.Keys(l.claimed))...) {
+				l.addUnnamed(target, plan.FromImage, false)
+			}
+		}
 	}
 	for _, target := range slices.Sorted(maps.Keys(l.paths)) {
 		if l.paths[target] == plan.Ephemeral {
@@ -71,7 +77,7 @@ func (c *compiler) checkChosenPaths(config types.ServiceConfig, paths map[string
 		return nil // it may yet declare any path
 	}
 	for _, target := range slices.Sorted(maps.Keys(paths)) {
-		stored := slices.Contains(image.Volumes, target)
+		stored := slices.Contains(image.Volumes, target) || slices.Contains(image.Durable, target)
 		for _, m := range config.Volumes {
 			if path.Clean(m.Target) == target {
 				stored = m.Type == types.VolumeTypeBind || m.Type == types.VolumeTypeVolume

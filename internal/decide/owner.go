@@ -42,6 +42,9 @@ const (
 
 // Ownership returns why the claimant may not act on the project of its name.
 func Ownership(w *World, who Claimant, power Power) fault.Refusals {
+	if refusals := OtherKind(w, who.Root); refusals != nil {
+		return refusals
+	}
 	told := power == BeginNew || power == TakeOver
 	switch book := w.Book; {
 	case book != nil && book.Damage != "":

@@ -192,7 +192,7 @@ func (s *session) plainProject(ctx context.Context, text string) (*engine.Projec
 		return nil, err
 	}
 	plain, err := engine.Parse(ctx, rendered, text)
-	if err != nil || text == "" {
+	if err != nil || text == "" || len(plain.Paths()) == 0 { // a sealed image has no file to override
 		return plain, err
 	}
 	return plain, s.writeOverride(cmp.Or(s.project, plain), text)

@@ -130,8 +130,12 @@ func (s *session) illness(ctx context.Context, c facts.Container, state facts.St
 	if state.Health == facts.Unhealthy && state.Running && state.LastCheck != "" {
 		logs = append(logs, "health check: "+state.LastCheck)
 	}
+	project, err := s.secrets(ctx)
+	if err != nil {
+		logs = nil // they could not be cleared of secrets
+	}
 	for i := range logs {
-		logs[i] = s.project.Redact(logs[i])
+		logs[i] = project.Redact(logs[i])
 	}
 	return &fault.Failure{Err: fmt.Errorf("container %s %s", c.Name, problem), Logs: logs}
 }

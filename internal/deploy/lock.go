@@ -16,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/seal"
 	"github.com/holdfast/holdfast/store"
 )
 
@@ -142,8 +143,12 @@ func (s *session) begin(ctx context.Context) (err error) {
 
 // own makes sure that there is an owner's record, and that it is managed.
 func (s *session) own(ctx context.Context) error {
-	if err := s.begin(ctx); err != nil || s.book().Managed() {
+	if err := s.begin(ctx); err != nil {
 		return err
+	} else if book := s.book(); book.Managed() && seal.IsRoot(book.Owner.Root) == seal.IsRoot(s.folder()) {
+		return nil
+	} else if book.Managed() { // a name with nothing left passes between Compose files and a sealed image
+		return s.updateOwner(ctx, s.settleHere)
 	}
 	return s.updateOwner(ctx, func(o *ledger.Owner) {
 		o.ID, o.Outcome = cmp.Or(o.ID, store.Handle(enroll.NewNonce())), ledger.New

@@ -84,6 +84,8 @@ type session struct {
 	idleFreezer *host.Worker
 	// former is the name of the owner that `mv` is about to rename.
 	former string
+	// sealedRoot stands for the folder, if the command is meant for a sealed image's project.
+	sealedRoot string
 
 	world *decide.World
 	gate  guard.Gate
@@ -103,6 +105,7 @@ func run(ctx context.Context, o Options, command string, fn func(*session) error
 		return host.Connect(ctx, s.engine, host.Options{Agent: o.Agent, Vault: o.Vault})
 	})
 	err = fn(s)
+	s.withoutFiles(err)
 	if s.host != nil {
 		s.summarise()
 		if failure := s.host.Close(ctx); failure != nil && err == nil {
@@ -168,6 +171,9 @@ func (s *session) openProject(ctx context.Context, project *engine.Project) erro
 func (s *session) find(ctx context.Context) error {
 	unreadable := s.open(ctx, engine.Selection{})
 	if !errors.Is(unreadable, fault.ErrInput) {
+		if unreadable == nil {
+			s.meansSealed()
+		}
 		return unreadable
 	}
 	s.name, s.project, s.compiled = cmp.Or(s.name, s.Files.Name, os.Getenv("COMPOSE_PROJECT_NAME")), nil, nil
@@ -184,7 +190,9 @@ func (s *session) find(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.world.Book == nil {
+	if s.meansSealed() {
+		return nil
+	} else if s.world.Book == nil {
 		return unreadable
 	}
 	s.note("going by the ledger alone, since the files cannot be used: %v", unreadable)
@@ -195,6 +203,8 @@ func (s *session) find(ctx context.Context) error {
 func (s *session) folder() string {
 	if s.project != nil {
 		return s.project.Root
+	} else if s.sealedRoot != "" {
+		return s.sealedRoot
 	}
 	dir := s.Files.Directory
 	if dir == "" && len(s.Files.Paths) > 0 {

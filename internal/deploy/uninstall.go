@@ -63,6 +63,8 @@ func (s *session) inProject(ctx context.Context, name string, fn func(*session) 
 		if err := other.look(ctx, nil); err != nil {
 			return err
 		}
+		other.Files.Name, other.Files.Paths = name, nil
+		other.meansSealed()
 		return fn(other)
 	})
 	s.out.Notes = append(s.out.Notes, out.Notes...)

@@ -82,18 +82,23 @@ func Up(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) 
 		if err := s.open(ctx, up.Selection); err != nil {
 			return err
 		}
-		err := s.rolloutOfFiles(up).run(ctx)
-		var failure *fault.Failure
-		if !up.RollbackOnFailure || !errors.As(err, &failure) || s.out.RestorePoint == nil || ctx.Err() != nil {
-			return err
-		}
-		s.Report.Say("The deploy failed; rolling back")
-		s.Yes = true
-		if err := s.rewind(ctx, RewindOptions{Point: s.out.RestorePoint.ID}, true); err != nil {
-			return fmt.Errorf("%w; the rollback failed too: %v", failure, err) //nolint:errorlint // a refusal here did not leave things unchanged
-		}
-		return &fault.Failure{Err: fmt.Errorf("%w; it was rolled back", failure.Err), Logs: failure.Logs}
+		return s.rolloutOfFiles(up).deploy(ctx, up)
 	})
+}
+
+// deploy is run, and the rollback of a failure if that was asked for.
+func (r *rollout) deploy(ctx context.Context, up UpOptions) error {
+	err := r.run(ctx)
+	var failure *fault.Failure
+	if !up.RollbackOnFailure || !errors.As(err, &failure) || r.out.RestorePoint == nil || ctx.Err() != nil {
+		return err
+	}
+	r.Report.Say("The deploy failed; rolling back")
+	r.Yes = true
+	if err := r.session.rewind(ctx, RewindOptions{Point: r.out.RestorePoint.ID}, true); err != nil {
+		return fmt.Errorf("%w; the rollback failed too: %v", failure, err) //nolint:errorlint // a refusal here did not leave things unchanged
+	}
+	return &fault.Failure{Err: fmt.Errorf("%w; it was rolled back", failure.Err), Logs: failure.Logs}
 }
 
 // decide returns the refusals as an error, and leaves the decision in r.

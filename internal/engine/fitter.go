@@ -87,6 +87,7 @@ func (f *fitter) fit(ctx context.Context, o *client.ContainerCreateOptions, s *p
 	}
 	fitMounts(o.HostConfig, s.MountsOf(replica))
 	f.renewEphemeral(o.HostConfig, s)
+	unseal(o.Config, image.Config)
 	token := f.plan.Token(s, replica)
 	if token == "" {
 		return nil

@@ -20,6 +20,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/seal"
 )
 
 // Image returns an image's facts, or nil if the engine does not have it.
@@ -45,6 +46,7 @@ func (e *Engine) Image(ctx context.Context, name string) (*facts.Image, error) {
 			name, value, _ := strings.Cut(variable, "=")
 			image.Env[name] = value
 		}
+		image.Report, image.Durable = config.Labels[seal.Label], reportOf(config).Paths()
 		image.Healthcheck = config.Healthcheck != nil && len(config.Healthcheck.Test) > 0 && config.Healthcheck.Test[0] != "NONE"
 	}
 	return image, nil

@@ -4,11 +4,13 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/holdfast/holdfast/internal/seal"
 )
 
 // Redact takes the project's secrets out of what one of its containers printed:
 // those under secrets:, the values of variables that are named like one, and
-// passwords in URLs. The project may be nil.
+// passwords in URLs. All that the flags of `run` set counts. The project may be nil.
 func (p *Project) Redact(text string) string {
 	if p == nil {
 		return text
@@ -27,7 +29,7 @@ func (p *Project) Redact(text string) string {
 				password, _ := address.User.Password()
 				secrets = append(secrets, password)
 			}
-			if slices.ContainsFunc([]string{"PASS", "PWD", "SECRET", "TOKEN", "KEY", "CREDENTIAL"}, func(word string) bool {
+			if seal.IsRoot(p.Root) || slices.ContainsFunc([]string{"PASS", "PWD", "SECRET", "TOKEN", "KEY", "CREDENTIAL"}, func(word string) bool {
 				return strings.Contains(strings.ToUpper(name), word)
 			}) {
 				secrets = append(secrets, *value)

@@ -33,6 +33,9 @@ type Image struct {
 	// Digests name the image in the registries that it came from or went to.
 	Digests []string
 	Size    int64
+	// Report is a sealed image's label, unchecked. Durable lists its paths, if it is valid.
+	Report  string
+	Durable []string
 }
 
 // Volume is a Docker volume.

@@ -13,6 +13,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/holdfast/holdfast/internal/mark"
+	"github.com/holdfast/holdfast/internal/seal"
 	"github.com/holdfast/holdfast/internal/sniff"
 )
 
@@ -21,7 +22,11 @@ const shell = "/bin/sh"
 // Run checks the container's storage and replaces the process with command.
 // It returns only on failure, with the exit status to use.
 func Run(token string, command []string) (int, error) {
-	if os.Getenv(OptOut) != "1" {
+	if checks := os.Getenv(OptOut) != "1"; checks && token == seal.Token {
+		if err := checkSealed(); err != nil {
+			return ExitRefused, fmt.Errorf("refusing to start: %w\nholdfast: or deploy it with `holdfast run`, or add -e %s=1 to start all the same", err, OptOut)
+		}
+	} else if checks {
 		if err := Check(Dir, token); err != nil {
 			return ExitRefused, fmt.Errorf("refusing to start: %w\nholdfast: run `holdfast status` in the project's folder for the way out, or set %s=1 to start without these checks", err, OptOut)
 		}

@@ -101,6 +101,9 @@ func (h *Host) readAgent() error {
 	return nil
 }
 
+// Program is the agent, which runs on this engine.
+func (h *Host) Program() []byte { return h.program }
+
 // checkAgent makes sure that the agent can run in an empty image on this engine.
 func (h *Host) checkAgent() error {
 	machines := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "arm": elf.EM_ARM}

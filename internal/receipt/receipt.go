@@ -55,6 +55,8 @@ type Receipt struct {
 
 	Findings []Finding `json:"findings,omitzero"`
 
+	Sealed *Sealed `json:"sealed,omitempty"`
+
 	Notes    []string       `json:"notes,omitempty"`
 	Unknown  []string       `json:"unknown,omitempty"`
 	Refusals fault.Refusals `json:"refusals,omitempty"`

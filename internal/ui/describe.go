@@ -37,6 +37,8 @@ func describe(w io.Writer, r *receipt.Receipt, status int) {
 		damage(w, r)
 	case "doctor":
 		findings(w, r)
+	case "seal":
+		sealed(w, r.Sealed)
 	}
 	if status != Refused || r.Command == "plan" || r.Command == "status" || r.Changed {
 		for _, note := range r.Notes {
@@ -100,7 +102,7 @@ func owner(w io.Writer, r *receipt.Receipt) {
 	if r.Project == "" {
 		return
 	}
-	paragraph(w, "Project        ", r.Project+", in "+r.Root)
+	paragraph(w, "Project        ", r.Project+", "+whereabouts(r.Root))
 	if r.State == "unmanaged" {
 		paragraph(w, "State          ", "not managed by Holdfast; `holdfast plan` shows what it would do")
 	} else {
@@ -193,7 +195,7 @@ func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
 		if r.RestorePoint != nil {
 			say("`holdfast rollback` undoes this.")
 		}
-	case "up", "mv", "adopt":
+	case "up", "mv", "adopt", "run":
 		if r.Command == "adopt" && r.Services == nil {
 			say("%s is adopted; nothing was restarted.", r.Project)
 		} else if r.Changed {

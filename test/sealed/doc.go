@@ -1,0 +1,2 @@
+// Package sealed tests `seal`, `run` and the guard of a sealed image, on a real engine.
+package sealed
