@@ -172,9 +172,6 @@ func (s *session) withoutFiles(err error) {
 	if failure, failed := errors.AsType[*fault.Failure](err); failed {
 		failure.WaysOut = f.Ways(failure.WaysOut, "")
 	}
-	for i, finding := range s.out.Findings {
-		s.out.Findings[i].Fix = f.Ways(finding.Fix, "")
-	}
 }
 
 // secrets returns the project whose secrets a new container may print. Without

@@ -129,7 +129,7 @@ func (s *session) summarise() {
 	if s.world == nil || s.name == "" {
 		return
 	}
-	s.out.Project, s.out.State = s.name, "unmanaged"
+	s.out.Project, s.out.Root, s.out.State = s.name, s.sealedRoot, "unmanaged"
 	if s.project != nil {
 		s.out.Root = s.project.Root
 	}

@@ -5,8 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/seal"
 )
 
 // witness returns a project's newest container, whose labels say how it was started.
@@ -46,7 +48,7 @@ func (f *Facts) flags(project string) (flags []string) {
 	if project == f.Project {
 		return f.Flags
 	}
-	if !f.namedByFolder(project) {
+	if !f.namedByFolder(project) || seal.IsRoot(f.folderOf(project)) {
 		flags = []string{"-p", project}
 	}
 	c := f.witness(project)
@@ -75,7 +77,7 @@ func foundUnasked(folder, file string) bool {
 // shell chains commands of one program on a project, to be run from where the doctor was.
 func (f *Facts) shell(project string, program []string, commands ...[]string) string {
 	var parts []string
-	if folder := f.folderOf(project); project != f.Project && folder != "" {
+	if folder := f.folderOf(project); project != f.Project && folder != "" && !seal.IsRoot(folder) {
 		parts = append(parts, fault.Shell("cd", folder))
 	}
 	for _, args := range commands {
@@ -86,10 +88,28 @@ func (f *Facts) shell(project string, program []string, commands ...[]string) st
 
 // spell writes out a way's Holdfast command, after any that must come first.
 func (f *Facts) spell(project string, way fault.WayOut, first ...[]string) fault.WayOut {
+	if seal.IsRoot(f.folderOf(project)) {
+		way, first = withoutFile(project, way, first)
+	}
 	if way.Args != nil {
 		way.Command, way.Args = f.shell(project, []string{"holdfast"}, append(first, way.Args)...), nil
 	}
 	return way
+}
+
+// withoutFile rewrites a fix, and the commands before it, for the project of a sealed image.
+func withoutFile(project string, way fault.WayOut, first [][]string) (fault.WayOut, [][]string) {
+	ways := make([]fault.WayOut, len(first))
+	for i, args := range first {
+		ways[i].Args = args
+	}
+	if ways = (decide.Fileless{Project: project}).Ways(append(ways, way), ""); len(ways) == len(first) {
+		return fault.WayOut{When: way.When + ", seal the image anew and run that; in the project that it comes from", Edit: way.Edit}, nil
+	}
+	for i := range first {
+		first[i] = ways[i].Args
+	}
+	return ways[len(first)], first
 }
 
 // fix is spell for a command that needs the project's data to be enrolled.

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/seal"
 )
 
 // careOf returns the care of a project that uses a holding and has it enrolled, or nil.
@@ -57,7 +58,7 @@ func (e *exam) enrolled(h *holding) *receipt.Finding {
 		return finding("unpinned", "the keeper that pins it is not running", fault.Run("To start the keeper", "up"), act)
 	case h.Class == plan.Bulk:
 		way := decide.MarkData(h.first().service, h.first().target)
-		if h.Chosen {
+		if h.Chosen && !seal.IsRoot(care.Book.Owner.Root) {
 			way = fault.Run("To have it copied, change bulk to data under x-holdfast, then", "up")
 		}
 		f := finding("bulk", "it is bulk: guarded, but in no restore point", way, atStake...)
