@@ -21,7 +21,9 @@ func (d *deployer) carried(source plan.Source) bool {
 
 // canFill reports whether a carry would overwrite nothing.
 func (d *deployer) canFill(c Carry) bool {
-	if slices.ContainsFunc(d.Carries, func(other Carry) bool { return other.From == c.From && other.To == c.To }) {
+	if slices.ContainsFunc(d.Carries, func(other Carry) bool {
+		return other.From == c.From && other.To == c.To && (c.Container == nil || other.Container.ID == c.Container.ID)
+	}) {
 		return true
 	}
 	if d.filled[c.To] {

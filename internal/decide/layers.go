@@ -1,13 +1,16 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/sniff"
 )
 
 // checkLayers looks at what the containers that go wrote outside their mounts.
@@ -45,7 +48,7 @@ func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.La
 		mounts = s.MountsOf(c.Replica)
 	}
 	place, mounted := plan.Resolve(mounts, f.Path)
-	if !mounted || !d.Plan.Volume(place.Source).Class.Durable() {
+	if !mounted || !d.Plan.Volume(place.Source).Class.Durable() || d.in.Exact {
 		// A rollback puts back the layer of its own time, and keeps this one in a restore point.
 		if f.Database != "" && (!d.in.Exact || d.Layers[c.ID].Omitted > 0) {
 			d.refuse(layerDatabase(c, f, s != nil))
@@ -53,16 +56,23 @@ func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.La
 		return
 	}
 	v := d.Plan.Volume(place.Source)
-	if f.Database == "" && (v.Origin == plan.Anonymous || v.Class == plan.Code) || d.in.Exact {
+	if f.Database == "" && (v.Origin == plan.Anonymous || v.Class == plan.Code) {
 		return
 	}
 	// The new mount would hide the file. Its whole folder goes into an empty
-	// volume; beside other files, only a database does.
+	// volume; beside other files, only a database does, and then all of it.
 	top := strings.TrimSuffix(strings.TrimSuffix(f.Path, place.Path), "/")
 	carry := Carry{From: plan.Place{Path: top}, Container: &c, To: plan.Place{Source: place.Source}}
 	if top == f.Path || !plan.Within(top, targets(mounts)...) || !d.canFill(carry) {
+		if f.Database == "" {
+			return
+		}
 		carry.From.Path, carry.To = f.Path, place
-		if f.Database == "" || !d.canFill(carry) {
+		if root, _ := plan.Resolve(mounts, f.Root); root.Source == place.Source && !sniff.Lone(f.Path, f.Database) {
+			carry.From.Path, carry.To = f.Root, root
+		}
+		if !d.canFill(carry) || d.brought(c, carry.To) {
+			d.refuse(d.layerClash(c, f, carry.To, fault.Run("", "mv", c.Service+":"+top)))
 			return
 		}
 	}
@@ -83,6 +93,45 @@ func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.La
 	})
 }
 
+// brought reports whether a carry from elsewhere than this container puts files at a place.
+func (d *deployer) brought(c facts.Container, to plan.Place) bool {
+	return slices.ContainsFunc(d.Carries, func(other Carry) bool {
+		if !isAbove(other.To, to) {
+			return false
+		}
+		rel, _ := plan.Below(path.Join("/", other.To.Path), path.Join("/", to.Path))
+		from := plan.Place{Source: other.From.Source, Path: path.Join(other.From.Path, rel)}
+		if other.Container == nil {
+			return d.survey(from).Content.Files
+		}
+		return other.Container.ID != c.ID && slices.ContainsFunc(d.Layers[other.Container.ID].Files, func(f facts.LayerFile) bool { return plan.Within(f.Path, from.Path) })
+	})
+}
+
+// layerClash is the refusal for a file of a writable layer whose place in a mount is taken.
+func (d *deployer) layerClash(c facts.Container, f facts.LayerFile, to plan.Place, carry fault.WayOut) fault.Refusal {
+	dir := cmp.Or(f.Root, path.Dir(f.Path))
+	r := fault.Refusal{
+		Code: fault.LayerData, Subject: c.Name + ":" + dir,
+		Cause:    fmt.Sprintf("container %s holds %s in its writable layer, and its place in %s is taken", c.Name, f.Path, to.Source),
+		Expected: "nothing at " + to.String(), Found: "other files there, or on their way there",
+	}
+	if d.survey(d.reachable(to)).Content.Files {
+		carry.When = fmt.Sprintf("To keep the container's, once you have moved %s and any log of it out of the way", to)
+		r.WaysOut = append(r.WaysOut, carry)
+	}
+	r.WaysOut = append(r.WaysOut, copyAndRemove(c, dir)...)
+	return r
+}
+
+// copyAndRemove is the way out for files that Holdfast has no place for.
+func copyAndRemove(c facts.Container, dir string) []fault.WayOut {
+	return []fault.WayOut{
+		{When: "To take a copy", Command: fault.Shell("docker", "stop", c.Name) + " && " + fault.Shell("docker", "cp", "-a", c.Name+":"+dir, c.Name+"-data")},
+		{When: "Then, or if it may be lost", Command: fault.Shell("docker", "rm", "-f", c.Name)},
+	}
+}
+
 func targets(mounts []plan.Mount) []string {
 	var list []string
 	for _, m := range mounts {
@@ -100,7 +149,9 @@ func (d *deployer) rescueAsTold(c facts.Container, f facts.LayerFile, asked stri
 	} else if !plan.Within(f.Path, asked) {
 		return false
 	}
-	if !d.canFill(carry) {
+	if !d.canFill(carry) && d.filled[carry.To] {
+		d.refuse(d.layerClash(c, f, carry.To, fault.WayOut{Again: []string{}}))
+	} else if !d.canFill(carry) {
 		d.refuse(d.occupied(carry.To))
 	}
 	d.matched = true
@@ -134,10 +185,7 @@ func layerDatabase(c facts.Container, f facts.LayerFile, inFile bool) fault.Refu
 	}
 	switch {
 	case !inFile:
-		r.WaysOut = []fault.WayOut{
-			{When: "To take a copy", Command: fault.Shell("docker", "stop", c.Name) + " && " + fault.Shell("docker", "cp", "-a", c.Name+":"+f.Root, c.Name+"-data")},
-			{When: "Then, or if it may be lost", Command: fault.Shell("docker", "rm", "-f", c.Name)},
-		}
+		r.WaysOut = copyAndRemove(c, f.Root)
 		return r
 	case f.OwnFolder:
 		r.WaysOut = append(r.WaysOut, fault.Run("To keep it in a volume from now on", "mv", c.Service+":"+f.Root))

@@ -93,6 +93,12 @@ func Root(file, kind string) string {
 	return dir
 }
 
+// Lone reports whether a file that Database recognised as kind can do without the rest of its folder, apart from
+// companions that Database recognises too.
+func Lone(file, kind string) bool {
+	return slices.Contains([]string{SQLite, Bolt, LMDB, GDBM, H2, Redis}, kind) && Root(file, kind) == path.Dir(file)
+}
+
 // isMySQLTable reports whether a file of this name lives in a schema's folder, one below the top.
 func isMySQLTable(name string) bool {
 	return name != "mysql.ibd" && slices.Contains([]string{".ibd", ".frm", ".MYI", ".MAI"}, path.Ext(name))

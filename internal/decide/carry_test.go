@@ -1,0 +1,55 @@
+package decide_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/sniff"
+)
+
+var mv = decide.Intent{Carry: true}
+
+// outcome is a deploy's refusals, or else its copies.
+func outcome(d *decide.Deployment) string {
+	if len(d.Refusals) > 0 {
+		return fmt.Sprint(codes(d.Refusals))
+	}
+	return fmt.Sprint(d.Carries)
+}
+
+func TestANewMountOverADatabaseInTheLayer(t *testing.T) {
+	lone := []facts.LayerFile{{Path: "/data/app.db", Database: sniff.SQLite, Root: "/data"}}
+	cluster := func(root string) []facts.LayerFile {
+		return []facts.LayerFile{{Path: root + "/PG_VERSION", Database: sniff.PostgreSQL, Root: root}, {Path: root + "/base/1/1259"}}
+	}
+	const refused = "[writable-layer]"
+	for name, c := range map[string]struct {
+		services string
+		layer    []facts.LayerFile
+		there    []string
+		want     string
+	}{
+		"an empty mount":            {"app", lone, nil, "[/data of container app to bind /srv/shop/data]"},
+		"beside other files":        {"app", lone, []string{"other"}, "[/data/app.db of container app to app.db in bind /srv/shop/data]"},
+		"a file of that name":       {"app", lone, []string{"app.db"}, refused},
+		"two containers have one":   {"app,web", lone, nil, refused},
+		"a folder beside others":    {"app", cluster("/data/pg"), []string{"other"}, "[/data/pg of container app to pg in bind /srv/shop/data]"},
+		"its folder has some files": {"app", cluster("/data"), []string{"other"}, refused},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := deployed(project(strings.Split(c.services, ",")...))
+			h.layer, h.files[plan.Bound("/srv/shop/data")] = c.layer, c.there
+			after := project(strings.Split(strings.ReplaceAll(c.services, ",", " ./data:/data,")+" ./data:/data", ",")...)
+			if got := outcome(h.up(t, after, decide.Intent{})); got != refused {
+				t.Errorf("up: %s, want %s", got, refused)
+			}
+			if got := outcome(h.up(t, after, mv)); got != c.want {
+				t.Errorf("mv: %s, want %s", got, c.want)
+			}
+		})
+	}
+}
