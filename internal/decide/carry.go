@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
@@ -15,8 +16,23 @@ func (d *deployer) asked(v plan.Volume) bool {
 	return d.wants(func(name string) bool { return Names(name, v) })
 }
 
-func (d *deployer) carried(source plan.Source) bool {
-	return slices.ContainsFunc(d.Carries, func(c Carry) bool { return c.Container == nil && c.From == plan.Place{Source: source} })
+// copiesOf returns the carries of a whole source.
+func (d *deployer) copiesOf(source plan.Source) []Carry {
+	return Filter(d.Carries, func(c Carry) bool { return c.Container == nil && c.From == plan.Place{Source: source} })
+}
+
+func (d *deployer) carried(source plan.Source) bool { return len(d.copiesOf(source)) > 0 }
+
+// served reports whether a copy that is already planned settles a shift. Each
+// user of a source needs its own answer.
+func (d *deployer) served(mounts []plan.Mount, sh shift, to plan.Place, durable bool) bool {
+	return slices.ContainsFunc(d.copiesOf(sh.from.Source), func(c Carry) bool {
+		told, has := d.in.To != "", d.mounted(mounts, c.To.Source)
+		if !durable {
+			return told || has
+		}
+		return told && has && sh.from.Path == "" || to.Same(plan.Place{Source: c.To.Source, Path: path.Join(c.To.Path, sh.from.Path)})
+	})
 }
 
 // canFill reports whether a carry would overwrite nothing.
@@ -77,9 +93,19 @@ func (d *deployer) carry(c Carry) {
 	}
 	d.filled[c.To] = true
 	d.Carries = append(d.Carries, c)
-	if source := c.From.Source; c.Container == nil && d.Plan.Volume(source) == nil && d.Book.Record(source).Live() && !d.in.KeepSource && c.From.Path == "" {
-		d.Retire = append(d.Retire, source)
+	source := c.From.Source
+	if c.Container != nil || d.Plan.Volume(source) != nil || !d.Book.Record(source).Live() || d.in.KeepSource || c.From.Path != "" || slices.Contains(d.Retire, source) {
+		return
 	}
+	for _, service := range d.Plan.Known {
+		mounts, dormant := d.in.Dormant[service]
+		used := slices.ContainsFunc(d.Book.Record(source).Uses, func(u enroll.Use) bool { return u.Service == service })
+		if slices.Contains(mounts, source) || dormant && used && !slices.Contains(mounts, c.To.Source) {
+			d.note("%s is kept for service %s, which is not being deployed", source, service)
+			return
+		}
+	}
+	d.Retire = append(d.Retire, source)
 }
 
 // destination finds the volume that `mv` was told to fill.

@@ -53,3 +53,32 @@ func TestANewMountOverADatabaseInTheLayer(t *testing.T) {
 		})
 	}
 }
+
+func TestEachUserOfAMovedSourceGetsItsData(t *testing.T) {
+	const toNew = "volume shop_db to volume shop_new"
+	for name, c := range map[string]struct{ after, want string }{
+		"both follow":           {"app new:/data, worker new:/data", "[" + toNew + "]"},
+		"they part":             {"app new:/data, worker own:/data", "[" + toNew + " volume shop_db to volume shop_own]"},
+		"a mount over the copy": {"app new:/data own:/data/deep, worker new:/data", "[" + toNew + " deep in volume shop_db to volume shop_own]"},
+		"one loses a database":  {"app new:/data, worker", "[path-changed]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := deployed(project("app db:/data", "worker db:/data"))
+			h.files[plan.Named("shop_db")] = []string{"deep/app.db"}
+			d := h.up(t, project(strings.Split(c.after, ",")...), mv)
+			if got := outcome(d); got != c.want || len(d.Retire) != 1 {
+				t.Errorf("mv: %s, and retires %v; want %s, and the source retired once", got, d.Retire, c.want)
+			}
+		})
+	}
+}
+
+func TestASourceIsKeptForAProfileThatIsOff(t *testing.T) {
+	for mounts, retired := range map[string]int{"shop_db": 0, "shop_other": 0, "shop_new": 1} {
+		h, after := deployed(project("app db:/data", "tools db:/data")), project("app new:/data")
+		after.Known, h.dormant = append(after.Known, "tools"), map[string][]plan.Source{"tools": {plan.Named(mounts)}}
+		if d := h.up(t, after, mv); len(d.Carries) != 1 || len(d.Retire) != retired {
+			t.Errorf("with %s in the profile, mv carries %v and retires %v", mounts, d.Carries, d.Retire)
+		}
+	}
+}

@@ -114,7 +114,7 @@ func (d *deployer) compare(s *plan.Service, mounts []plan.Mount, sh shift) {
 	case sh.Source.Kind == plan.KindVolume && found.Anonymous && durable && d.Plan.Volume(to.Source).Origin.Unnamed() && sh.service == s.Name && sh.cause == "":
 		d.nameAnonymous(sh, to)
 		return
-	case d.accepts(sh.volume) || d.carried(sh.from.Source):
+	case d.accepts(sh.volume) || d.served(mounts, sh, to, durable):
 		return
 	}
 	there := d.survey(sh.from)
@@ -143,6 +143,10 @@ func (d *deployer) compare(s *plan.Service, mounts []plan.Mount, sh shift) {
 		refusal.WaysOut = []fault.WayOut{
 			fault.Run("If an override file, a variable or a mount is missing, put it back, then", "up"),
 			fault.Run("If the service no longer needs that data (it is kept)", "adopt", sh.Source.Name),
+		}
+		// Accepting the source would call off its copy.
+		if copies := d.copiesOf(sh.Source); len(copies) > 0 && copies[0].To.Path == "" && copies[0].To.Source != sh.Source {
+			refusal.WaysOut[1] = fault.Run("If the service no longer needs that data", "mv", sh.Source.Name, copies[0].To.Source.Name)
 		}
 		d.refuse(refusal)
 	}
@@ -214,9 +218,9 @@ func (d *deployer) harmless(s *plan.Service, sh shift, to plan.Place, durable bo
 		return !untracked
 	}
 	// One of several services lets go of a shared volume.
-	return !durable && !d.mounted(s.Mounts, sh.Source) && slices.ContainsFunc(d.Plan.Services, func(other plan.Service) bool {
+	return !durable && !d.mounted(s.Mounts, sh.Source) && (d.carried(sh.Source) || slices.ContainsFunc(d.Plan.Services, func(other plan.Service) bool {
 		return slices.ContainsFunc(other.Mounts, func(m plan.Mount) bool { return m.Source == sh.Source && !m.ReadOnly })
-	})
+	}))
 }
 
 func isAbove(a, b plan.Place) bool {

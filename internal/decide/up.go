@@ -39,6 +39,8 @@ type Input struct {
 	*World
 	Intent
 	Plan *plan.Plan
+	// Dormant has what the files mount in each service that is not being deployed.
+	Dormant map[string][]plan.Source
 	// Outdated maps a container's id to a change in its settings or networks.
 	Outdated        map[string]string
 	MissingNetworks []string

@@ -59,6 +59,8 @@ type host struct {
 	files map[plan.Source][]string
 	marks map[plan.Source]string
 	layer []facts.LayerFile
+	// dormant is as in decide.Input.
+	dormant map[string][]plan.Source
 }
 
 func deployed(p *plan.Plan) *host {
@@ -113,7 +115,7 @@ func (h *host) up(t *testing.T, p *plan.Plan, intent decide.Intent) *decide.Depl
 		}
 	}
 	for range 8 {
-		d, err := decide.Up(decide.Input{World: &h.World, Intent: intent, Plan: p, Outdated: outdated})
+		d, err := decide.Up(decide.Input{World: &h.World, Intent: intent, Plan: p, Dormant: h.dormant, Outdated: outdated})
 		if err != nil {
 			t.Fatal(err)
 		} else if d.Needs.Met() {

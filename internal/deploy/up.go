@@ -111,7 +111,10 @@ func (r *rollout) decide(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	in := decide.Input{World: r.world, Intent: r.intent, Plan: wanted, Outdated: drift.Outdated, MissingNetworks: drift.MissingNetworks, ChangedNetworks: drift.ChangedNetworks}
+	in := decide.Input{
+		World: r.world, Intent: r.intent, Plan: wanted, Dormant: r.source.Dormant(),
+		Outdated: drift.Outdated, MissingNetworks: drift.MissingNetworks, ChangedNetworks: drift.ChangedNetworks,
+	}
 	err = r.resolve(ctx, func() (*decide.Verdict, error) {
 		d, err := decide.Up(in)
 		if err != nil {

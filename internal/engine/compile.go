@@ -33,6 +33,22 @@ func (p *Project) WritableBinds() []string {
 	return slices.Compact(binds)
 }
 
+// Dormant returns the volumes and binds of each service that is not selected.
+func (p *Project) Dormant() map[string][]plan.Source {
+	dormant := map[string][]plan.Source{}
+	for name, s := range p.model.DisabledServices {
+		dormant[name] = nil
+		for _, m := range s.Volumes {
+			if m.Type == types.VolumeTypeBind {
+				dormant[name] = append(dormant[name], plan.Bound(path.Clean(m.Source)))
+			} else if v, named := p.model.Volumes[m.Source]; named {
+				dormant[name] = append(dormant[name], plan.Named(v.Name))
+			}
+		}
+	}
+	return dormant
+}
+
 // withLenders returns the selected services, and those whose volumes they
 // borrow, which --no-deps leaves out.
 func (p *Project) withLenders() types.Services {
