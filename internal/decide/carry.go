@@ -29,7 +29,7 @@ func (d *deployer) served(mounts []plan.Mount, sh shift, to plan.Place, durable 
 	return slices.ContainsFunc(d.copiesOf(sh.from.Source), func(c Carry) bool {
 		told, has := d.in.To != "", d.mounted(mounts, c.To.Source)
 		if !durable {
-			return told || has
+			return told || has && sh.newPath != ""
 		}
 		return told && has && sh.from.Path == "" || to.Same(plan.Place{Source: c.To.Source, Path: path.Join(c.To.Path, sh.from.Path)})
 	})

@@ -82,3 +82,32 @@ func TestASourceIsKeptForAProfileThatIsOff(t *testing.T) {
 		}
 	}
 }
+
+func TestADataPathThatLeavesAllMounts(t *testing.T) {
+	for name, c := range map[string]struct {
+		file, was string
+		now       map[string]string
+		want      string
+	}{
+		"to a database":         {"deep/app.db", "/data/deep", nil, "[path-changed]"},
+		"to the mount itself":   {"deep/app.db", "/data", nil, "[path-changed]"},
+		"to the file":           {"deep/app.db", "/data/deep/app.db", nil, "[path-changed]"},
+		"to other files":        {"deep/file", "/data/deep", nil, "[]"},
+		"beside a database":     {"deep/app.db", "/data/logs", nil, "[]"},
+		"under another name":    {"deep/app.db", "/data/deep", map[string]string{"DATA": "/data/deep"}, "[]"},
+		"still in the same one": {"deep/app.db", "/data/deep", map[string]string{"STORE": "/data/deep"}, "[]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			before, after := project("app db:/data"), project("app db:/data")
+			before.Services[0].DataPaths, after.Services[0].DataPaths = map[string]string{"STORE": c.was}, c.now
+			h := deployed(before)
+			h.files[plan.Named("shop_db")] = []string{c.file}
+			if got := outcome(h.up(t, after, decide.Intent{})); got != c.want {
+				t.Errorf("up: %s, want %s", got, c.want)
+			}
+			if got := outcome(h.up(t, after, decide.Intent{Accept: []string{"db"}})); got != "[]" {
+				t.Errorf("adopt: %s, want it to go through", got)
+			}
+		})
+	}
+}

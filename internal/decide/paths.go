@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"path"
@@ -18,8 +19,9 @@ import (
 // new path must be the place that was behind the old one.
 type shift struct {
 	claim
-	from           plan.Place
-	oldPath        string
+	from    plan.Place
+	oldPath string
+	// newPath is empty if all that is known is that it lies in no mount.
 	newPath, cause string
 }
 
@@ -29,9 +31,9 @@ func (d *deployer) comparePaths() {
 		for replica := 1; replica <= s.Scale; replica++ {
 			claims := Filter(d.claims(s), func(c claim) bool { return c.Replica == 0 || c.Replica == replica })
 			// One volume may be at several paths, and each counts.
-			done := map[[2]string]bool{}
+			done := map[[3]any]bool{}
 			for _, sh := range d.shifts(s, s.MountsOf(replica), claims) {
-				if key := [2]string{sh.from.String(), sh.oldPath}; !done[key] {
+				if key := [3]any{sh.from, sh.oldPath, sh.newPath == ""}; !done[key] {
 					done[key] = true
 					d.compare(s, s.MountsOf(replica), sh)
 				}
@@ -64,7 +66,7 @@ func (d *deployer) shifts(s *plan.Service, mounts []plan.Mount, claims []claim) 
 	add := func(oldPath, newPath, cause string) {
 		from, _ := plan.Resolve(old, oldPath)
 		for _, c := range claims {
-			if c.Source == from.Source && plan.Within(oldPath, c.Target) && c.volume.Class != plan.Code {
+			if c.Source == from.Source && plan.Within(oldPath, c.Target) && c.volume.Class != plan.Code && (newPath != "" || d.survey(from).Content.Database != "") {
 				list = append(list, shift{c, from, oldPath, newPath, cause})
 			}
 		}
@@ -94,7 +96,29 @@ func (d *deployer) shifts(s *plan.Service, mounts []plan.Mount, claims []claim) 
 			add(m.Target, m.Target, "")
 		}
 	}
+	for _, name := range droppedPaths(was, s) {
+		dir := was.DataPaths[name]
+		if !slices.ContainsFunc(list, func(sh shift) bool { return sh.cause != "" && plan.Within(dir, sh.oldPath) }) {
+			add(dir, "", name+" is unset or leads elsewhere")
+		}
+	}
 	return list
+}
+
+// droppedPaths returns the variables that no longer name a path in a mount,
+// unless a new one names the same.
+func droppedPaths(was, now *plan.Service) []string {
+	if was == nil || now.ImageID == "" {
+		return nil
+	}
+	return Filter(slices.Sorted(maps.Keys(was.DataPaths)), func(name string) bool {
+		for other, dir := range now.DataPaths {
+			if other == name || dir == was.DataPaths[name] && dir != was.DataPaths[other] {
+				return false
+			}
+		}
+		return !plan.Within(was.DataPaths[name], now.Ephemeral...)
+	})
 }
 
 func (d *deployer) mounted(mounts []plan.Mount, source plan.Source) bool {
@@ -138,8 +162,8 @@ func (d *deployer) compare(s *plan.Service, mounts []plan.Mount, sh shift) {
 	case sh.cause == "" && d.mounted(mounts, sh.Source):
 		d.offerRetarget(s, mounts, sh, refusal)
 	default:
-		refusal.Cause = fmt.Sprintf("service %s would no longer find its data at %s", s.Name, sh.newPath)
-		refusal.Found = "no volume at " + sh.newPath + because(sh)
+		refusal.Cause = fmt.Sprintf("service %s would no longer find its data at %s", s.Name, cmp.Or(sh.newPath, sh.oldPath))
+		refusal.Found = "no volume at " + cmp.Or(sh.newPath, "the app's data path") + because(sh)
 		refusal.WaysOut = []fault.WayOut{
 			fault.Run("If an override file, a variable or a mount is missing, put it back, then", "up"),
 			fault.Run("If the service no longer needs that data (it is kept)", "adopt", sh.Source.Name),
