@@ -111,3 +111,27 @@ func TestADataPathThatLeavesAllMounts(t *testing.T) {
 		})
 	}
 }
+
+func TestADatabaseThatARebootWouldClear(t *testing.T) {
+	before, source := project("app ./run:/data"), plan.Bound("/srv/shop/run")
+	before.Volumes[0].Class, before.Volumes[0].Volatile = plan.Ephemeral, true
+	h, after := deployed(before), project("app app-data:/data")
+	h.Book.Records, h.Containers, h.files[source] = nil, nil, []string{"app.db"}
+
+	way := h.up(t, before, decide.Intent{}).Refusals[0].WaysOut[0].Args
+	if got := fmt.Sprint(way); got != "[mv /srv/shop/run app-data]" {
+		t.Fatalf("the way out is %s", got)
+	}
+	if got := outcome(h.up(t, after, decide.Intent{})); got != "[path-changed]" {
+		t.Errorf("up on a new volume: %s, want a refusal", got)
+	}
+	for _, intent := range []decide.Intent{mv, {Carry: true, From: way[1], To: way[2]}} {
+		if got := outcome(h.up(t, after, intent)); got != "[bind /srv/shop/run to volume shop_app-data]" {
+			t.Errorf("%+v: %s, want the database carried", intent, got)
+		}
+	}
+	before.Volumes[0].Chosen = true
+	if got := outcome(h.up(t, after, decide.Intent{})); got != "[]" {
+		t.Errorf("up after it was marked ephemeral: %s", got)
+	}
+}

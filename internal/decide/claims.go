@@ -1,6 +1,7 @@
 package decide
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -30,14 +31,20 @@ func (d *deployer) allClaims() []claim {
 			}
 		}
 	}
+	current := cmp.Or(d.Book.Current(), &plan.Plan{})
+	for _, s := range current.Services {
+		for _, m := range s.Mounts {
+			if v := current.Volume(m.Source); d.inMemory(m, v) != "" {
+				d.cached = append(d.cached, claim{service: s.Name, Mount: m, volume: *v})
+			}
+		}
+	}
 	for _, c := range d.Own() {
 		for _, m := range c.Mounts {
 			recorded := slices.ContainsFunc(d.cached, func(o claim) bool {
 				return o.service == c.Service && o.Source == m.Source && o.Target == m.Target
 			})
-			if d.inMemory(c, m, d.Book.Current()) != "" {
-				d.cached = append(d.cached, claim{service: c.Service, Mount: m, volume: *d.Book.Current().Volume(m.Source)})
-			} else if v := d.describeMount(c, m); c.Settings == "" && !recorded && !m.ReadOnly && v.Class.Durable() {
+			if v := d.describeMount(c, m); c.Settings == "" && !recorded && !m.ReadOnly && (v.Class.Durable() || d.inMemory(m, &v) != "") {
 				if v.Origin.Unnamed() {
 					m.Replica = c.Replica
 				}
@@ -48,10 +55,10 @@ func (d *deployer) allClaims() []claim {
 	return d.cached
 }
 
-// inMemory returns the kind of database that a container has in a volume that is
+// inMemory returns the kind of database that is behind a mount of a volume that is
 // ephemeral by its storage and not by choice, or "".
-func (j judge) inMemory(c facts.Container, m plan.Mount, p *plan.Plan) string {
-	if v := p.Volume(m.Source); v == nil || v.Class != plan.Ephemeral || v.Chosen || !c.Running || m.ReadOnly {
+func (j judge) inMemory(m plan.Mount, v *plan.Volume) string {
+	if v == nil || v.Class != plan.Ephemeral || v.Chosen || m.ReadOnly {
 		return ""
 	}
 	return j.survey(plan.Place{Source: m.Source}).Content.Database
@@ -67,8 +74,10 @@ func (d *deployer) describeMount(c facts.Container, m plan.Mount) plan.Volume {
 	switch {
 	case m.Source.Kind == plan.KindBind:
 		v.Origin, v.Key, v.Backing = plan.Bind, "", m.Source.Name
-		if plan.IsSystem(v.Backing) || plan.IsRuntime(v.Backing) {
+		if plan.IsSystem(v.Backing) {
 			v.Class = plan.System
+		} else if plan.IsRuntime(v.Backing) {
+			v.Class = plan.Ephemeral
 		}
 	case found.Anonymous:
 		v.Origin, v.Key = plan.FromImage, ""
@@ -78,7 +87,7 @@ func (d *deployer) describeMount(c facts.Container, m plan.Mount) plan.Volume {
 	if s != nil && (plan.Within(m.Target, s.Ephemeral...) || slices.ContainsFunc(s.Mounts, func(p plan.Mount) bool {
 		return p.Target == m.Target && p.Lender != "" // the lender answers for it
 	})) {
-		v.Class = plan.Ephemeral
+		v.Class, v.Chosen = plan.Ephemeral, true
 	}
 	return v
 }

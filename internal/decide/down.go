@@ -87,9 +87,12 @@ func Down(w *World, t Teardown) *Removal {
 
 // checkInMemory refuses to stop a container whose database would go with its tmpfs volume.
 func (j judge) checkInMemory(c facts.Container, p *plan.Plan, out *Removal) {
+	if !c.Running {
+		return
+	}
 	for _, m := range c.Mounts {
-		if database := j.inMemory(c, m, p); database != "" && j.remainingUser(m.Source, out.Containers) == nil {
-			j.refuse(volatileStorage(m.Source, "a "+database+" database", c.Service, m.Target))
+		if database := j.inMemory(m, p.Volume(m.Source)); database != "" && j.remainingUser(m.Source, out.Containers) == nil {
+			j.refuse(j.volatileStorage(m.Source, "a "+database+" database", c.Service, m.Target))
 		}
 	}
 }

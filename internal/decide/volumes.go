@@ -236,7 +236,7 @@ func (d *deployer) checkStorage(v plan.Volume) {
 		if seen.Content.Database != "" {
 			found = "a " + seen.Content.Database + " database"
 		}
-		d.refuse(volatileStorage(v.Source, found, s.Name, target))
+		d.refuse(d.volatileStorage(v.Source, found, s.Name, target))
 	case volatile && v.Class.Durable() || volatile && v.Source.Kind == plan.KindVolume:
 		d.note("%s is temporary: a reboot clears it", v.Source)
 	}
@@ -249,11 +249,15 @@ func folderMounted(s *plan.Service, file plan.Source, target string) bool {
 	return mounted && place.Same(plan.Place{Source: file})
 }
 
-func volatileStorage(source plan.Source, found, service, target string) fault.Refusal {
+func (j judge) volatileStorage(source plan.Source, found, service, target string) fault.Refusal {
+	keep := MountDisk(service, target)
+	if j.survey(plan.Place{Source: source}).Content.Files {
+		keep = CarryToDisk(service, target, source.Name)
+	}
 	return fault.Refusal{
 		Code: fault.Volatile, Subject: source.Name, Cause: fmt.Sprintf("%s is on storage that a reboot clears", source),
 		Expected: "a disk", Found: found + " on temporary storage",
-		WaysOut: []fault.WayOut{MountDisk(service, target), markEphemeral(service, target)},
+		WaysOut: []fault.WayOut{keep, markEphemeral(service, target)},
 	}
 }
 

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -54,9 +55,10 @@ func Adopt(ctx context.Context, o Options, names []string, as string, more Answe
 
 // checkNames makes sure that each accepted name means something.
 func (r *rollout) checkNames() error {
+	known := slices.Concat(r.compiled.Volumes, r.liveVolumes(), cmp.Or(r.book().Current(), r.compiled).Volumes)
 	for _, name := range r.intent.Accept {
 		mounted := slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Uses(plan.Named(name)) || c.Uses(plan.Bound(name)) })
-		if !mounted && !slices.ContainsFunc(slices.Concat(r.compiled.Volumes, r.liveVolumes()), func(v plan.Volume) bool { return decide.Names(name, v) }) {
+		if !mounted && !slices.ContainsFunc(known, func(v plan.Volume) bool { return decide.Names(name, v) }) {
 			return fault.Inputf("%s is not one of the project's volumes; to copy it into one, add --as VOLUME", name)
 		}
 	}
