@@ -185,7 +185,10 @@ func (s *session) prepareRemoval(ctx context.Context, removal *decide.Removal) (
 	for _, r := range removal.Release {
 		next.Release = append(next.Release, r.Volume.Source.ID())
 	}
-	return next, c, ctx.Err()
+	if len(removal.Delete) > 0 {
+		err = s.seal(ctx, recordSources(removal.Delete))
+	}
+	return next, c, cmp.Or(err, ctx.Err())
 }
 
 func (s *session) describeRemoval(removal *decide.Removal) {

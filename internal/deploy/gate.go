@@ -8,11 +8,16 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/guard"
 	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 )
+
+// sealed is why the gate is closed on data that a checkpoint is about to leave behind.
+const sealed = "its data is being moved or removed; any Holdfast command that changes the project finishes that"
 
 // gateFor returns the gate that admits a plan's containers, and those of the
 // existing ones that stay selects and that are admitted now.
@@ -34,8 +39,15 @@ func (s *session) gateFor(p *plan.Plan, stay func(facts.Container) bool) guard.G
 			}
 		}
 	}
-	for _, r := range s.book().Live() {
-		gate.Volumes[r.Volume.Source.Name] = r.Expectation()
+	// What is sealed stays so until the write that shuts the old generation out.
+	book := s.book()
+	keepSeals := p == book.Plan && book.Next != nil && book.Checkpoint != nil && book.Checkpoint.Step == ledger.Replacing
+	for _, r := range book.Live() {
+		name, want := r.Volume.Source.Name, r.Expectation()
+		if keepSeals && s.gate.Volumes[name].Closed == sealed {
+			want.Closed = sealed
+		}
+		gate.Volumes[name] = want
 	}
 	return gate
 }
@@ -97,4 +109,44 @@ func (s *session) shut(ctx context.Context, ids []string) error {
 		}
 		return gate
 	})
+}
+
+// seal closes the gates on these sources, and takes any other seal off. After a
+// crash and a reboot, an old container would otherwise write where nobody looks
+// again. Containers of a former name still go by that name's gate.
+func (s *session) seal(ctx context.Context, sources []plan.Source) error {
+	projects := []string{s.name}
+	for _, c := range s.world.Own() {
+		if c.Token != "" && !slices.Contains(projects, c.Project) {
+			projects = append(projects, c.Project)
+		}
+	}
+	for _, project := range projects {
+		if _, exists := s.host.Volumes[engine.GuardVolume(project)]; !exists {
+			continue
+		}
+		worker, err := s.host.Worker(ctx, host.Need{Vault: host.Write, Gate: project})
+		if err != nil {
+			return err
+		}
+		gate, err := agent.ReadGate.On(ctx, worker.Client, agent.None{})
+		if err != nil {
+			return err
+		}
+		was := maps.Clone(gate.Volumes)
+		for name, v := range was {
+			if slices.ContainsFunc(sources, func(source plan.Source) bool { return source.Name == name }) {
+				v.Closed = sealed
+			} else if v.Closed == sealed {
+				v.Closed = ""
+			}
+			gate.Volumes[name] = v
+		}
+		if maps.Equal(was, gate.Volumes) {
+			continue
+		} else if err := agent.WriteGate.Do(ctx, worker.Client, agent.Under(s.lease, gate)); err != nil {
+			return fmt.Errorf("write the gate: %w", err)
+		}
+	}
+	return nil
 }

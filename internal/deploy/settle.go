@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/guard"
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/store"
@@ -38,8 +40,10 @@ func (s *session) settle(ctx context.Context) error {
 }
 
 func (s *session) settleStep(ctx context.Context) error {
-	book := s.book()
-	switch c := book.Checkpoint; {
+	if err := s.spareWritten(ctx); err != nil {
+		return err
+	}
+	switch c := s.book().Checkpoint; {
 	case c == nil:
 		return s.resumeWork(ctx)
 	case c.Step == ledger.Replacing:
@@ -55,6 +59,40 @@ func (s *session) settleStep(ctx context.Context) error {
 		return err
 	}
 	return s.undo(ctx)
+}
+
+// spareWritten calls off the deletion of a volume that one of the checkpoint's
+// containers has run on since the restore point, as one with no guard may have
+// after a reboot. That is recorded first, since the evidence goes with the container.
+func (s *session) spareWritten(ctx context.Context) error {
+	if c := s.book().Checkpoint; c == nil || len(c.Delete) == 0 {
+		return nil
+	}
+	next := *s.book().Checkpoint
+	// Without the point there is no time to go by, and any start counts.
+	var since time.Time
+	if catalog, err := s.catalog(ctx); err == nil && next.Before != "" {
+		before, _ := catalog.Find(next.Before)
+		since = before.Time
+	}
+	for _, c := range s.handles() {
+		state, err := s.engine.State(ctx, c.ID)
+		if err != nil {
+			return err
+		} else if !state.Started.After(since) || c.Token != "" && state.ExitCode == guard.ExitRefused {
+			continue
+		}
+		for _, source := range recordSources(s.book().Live()) {
+			if id := source.ID(); c.Writes(source) && slices.Contains(next.Delete, id) {
+				next.Delete, next.Release = decide.Filter(next.Delete, func(other string) bool { return other != id }), append(next.Release, id)
+				s.note("%s was not deleted: container %s may have written to it after the command was cut short, and nothing else has those writes", source, c.Name)
+			}
+		}
+	}
+	if len(next.Delete) == len(s.book().Checkpoint.Delete) {
+		return nil
+	}
+	return s.checkpoint(ctx, &next, "spared")
 }
 
 func (s *session) handles() []facts.Container {
@@ -75,6 +113,9 @@ func (s *session) undo(ctx context.Context) error {
 		return err
 	}
 	if err := s.admitCurrent(ctx); err != nil {
+		return err
+	}
+	if err := s.seal(ctx, nil); err != nil {
 		return err
 	}
 	if err := s.engine.Resume(ctx, s.handles()); unsure(err) {

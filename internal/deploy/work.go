@@ -70,14 +70,20 @@ func (r *rollout) carry(ctx context.Context) error {
 	}
 	// A copy replaces all that is at its destination, so the outer ones go first.
 	slices.SortStableFunc(copies, func(a, b decide.Carry) int { return len(a.To.Path) - len(b.To.Path) })
+	var left []plan.Source
 	for _, c := range copies {
 		r.Report.Say("Copying " + c.String())
 		if err := r.copy(ctx, worker, c); err != nil {
 			return fmt.Errorf("copy %s: %w", c, err)
 		}
 		r.Report.Step("copied")
+		if left = append(left, c.From.Source); c.Container != nil {
+			for _, m := range c.Container.Mounts { // it is kept from starting through any of them
+				left = append(left, m.Source)
+			}
+		}
 	}
-	return nil
+	return r.seal(ctx, left)
 }
 
 func (r *rollout) copy(ctx context.Context, worker *host.Worker, c decide.Carry) error {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/holdfast/holdfast/internal/guard"
 	"github.com/holdfast/holdfast/internal/testbed"
 )
 
@@ -166,6 +167,38 @@ func TestKillMove(t *testing.T) {
 		a.wantSettled()
 		a.Docker("volume", "inspect", old).Exits(1)
 	}
+}
+
+// A reboot starts the old container again, as `docker start` does here.
+func TestRebootAfterAKilledMoveOrRemoval(t *testing.T) {
+	t.Parallel()
+	a := deployed(t, testbed.Borrow(t))
+	wantRefused := func() {
+		t.Helper()
+		a.Docker("update", "--restart", "no", "shop-db-1").OK()
+		a.Docker("start", "--attach", "shop-db-1").Exits(guard.ExitRefused, "being moved or removed")
+	}
+	renamed := strings.NewReplacer(`"data:`, `"moved:`, " data: {}", " moved: {}").Replace(composeFile)
+	a.Write("compose.yaml", renamed)
+	a.hold(step("rewritten"), "mv").kill()
+	wantRefused()
+	a.up()
+	a.Docker("volume", "inspect", "shop_data").Exits(1)
+
+	// The containers of a former name have a gate of their own.
+	a.hold(step("replacing"), "-p", "store", "mv").kill()
+	wantRefused()
+	a.Holdfast("-p", "store", "up").OK()
+	a.Holdfast("-p", "shop", "mv").OK()
+	a.wantRunning(a.version)
+
+	// Nothing can stop a container that has no guard, so what it wrote is kept.
+	a.Compose("up", "-d", "--force-recreate").OK()
+	a.hold(step("removing"), downVolumes...).kill()
+	a.Docker("start", "shop-db-1").OK()
+	a.write()
+	a.Holdfast("down").OK("was not deleted")
+	a.wantFile(a.Engine.VolumeDir("shop_moved")+"/token", a.token)
 }
 
 func TestKillRollback(t *testing.T) {
