@@ -77,7 +77,7 @@ func Down(w *World, t Teardown) *Removal {
 	if t.Derived && t.Plan != nil && len(t.Only) == 0 {
 		for _, v := range t.Plan.Volumes {
 			_, exists := w.Volumes[v.Source.Name]
-			if v.Class == plan.Ephemeral && v.Origin == plan.Derived && exists && !w.Book.Record(v.Source).Live() && j.remainingUser(v.Source, out.Containers) == nil {
+			if v.Class == plan.Ephemeral && v.Origin == plan.Derived && exists && !w.Book.Record(v.Source).Live() && j.RemainingUser(v.Source, out.Containers) == nil {
 				out.Temporary = append(out.Temporary, v.Source.Name)
 			}
 		}
@@ -91,7 +91,7 @@ func (j judge) checkInMemory(c facts.Container, p *plan.Plan, out *Removal) {
 		return
 	}
 	for _, m := range c.Mounts {
-		if database := j.inMemory(m, p.Volume(m.Source)); database != "" && j.remainingUser(m.Source, out.Containers) == nil {
+		if database := j.inMemory(m, p.Volume(m.Source)); database != "" && j.RemainingUser(m.Source, out.Containers) == nil {
 			j.refuse(j.volatileStorage(m.Source, "a "+database+" database", c.Service, m.Target))
 		}
 	}
@@ -116,7 +116,7 @@ func (j judge) checkAnonymous(c facts.Container, s *plan.Service, t Teardown, ou
 
 func (j judge) retire(r enroll.Record, named bool, out *Removal) {
 	v := r.Volume
-	user := j.remainingUser(v.Source, out.Containers)
+	user := j.RemainingUser(v.Source, out.Containers)
 	if v.Origin == plan.Bind && !named {
 		return
 	}
@@ -164,10 +164,11 @@ func skipReason(v plan.Volume, user *facts.Container, sharedWith string) string 
 	return ""
 }
 
-func (j judge) remainingUser(source plan.Source, going []facts.Container) *facts.Container {
-	for i, c := range j.Containers {
+// RemainingUser returns a container, other than Holdfast's own and those that go, that has a source mounted, or nil.
+func (w *World) RemainingUser(source plan.Source, going []facts.Container) *facts.Container {
+	for i, c := range w.Containers {
 		if c.Role == "" && c.Uses(source) && !has(going, c) {
-			return &j.Containers[i]
+			return &w.Containers[i]
 		}
 	}
 	return nil

@@ -228,10 +228,10 @@ func (s *session) finishRemoving(ctx context.Context) error {
 		return err
 	}
 	s.Report.Step("removed")
-	if err := s.retire(ctx, checkpoint.Delete, checkpoint.Release); err != nil {
+	if err := s.refresh(ctx); err != nil {
 		return err
 	}
-	if err := s.refresh(ctx); err != nil {
+	if err := s.retire(ctx, checkpoint.Delete, checkpoint.Release); err != nil {
 		return err
 	}
 	empty := len(s.world.Own()) == 0

@@ -164,7 +164,8 @@ func (s *session) pin(ctx context.Context) error {
 	return err
 }
 
-// retire deletes and releases the volumes with these ids. It may be repeated.
+// retire deletes and releases the volumes with these ids, going by the containers
+// as they were last listed. It may be repeated.
 func (s *session) retire(ctx context.Context, deleted, released []string) error {
 	machine := s.machine(nil)
 	marks := map[plan.Source]string{}
@@ -175,8 +176,13 @@ func (s *session) retire(ctx context.Context, deleted, released []string) error 
 		return err
 	}
 	for _, r := range going {
-		end := machine.Release
-		if slices.Contains(deleted, r.Volume.Source.ID()) {
+		end, doomed := machine.Release, slices.Contains(deleted, r.Volume.Source.ID())
+		// Docker would refuse to delete it, and every later command would try again.
+		if user := s.world.RemainingUser(r.Volume.Source, nil); doomed && user != nil {
+			doomed = false
+			s.note("%s was not deleted, since container %s has it mounted", r.Volume.Source, user.Name)
+		}
+		if doomed {
 			end = machine.Condemn
 		} else if r.Identity.Mark != "" {
 			marks[r.Volume.Source] = r.Identity.Mark

@@ -149,3 +149,17 @@ func TestRemove(t *testing.T) {
 	a.do("restore", "--yes", "--volume", "cache", a.pointBefore("rm"))
 	a.has("/cache", cached)
 }
+
+func TestMoveLeavesASourceThatIsStillMounted(t *testing.T) {
+	a := shop(t)
+	a.mount("db:/data", "db:")
+	token := a.seed("/data")
+	a.Docker("create", "--name", "reader", "--network", "none", "-v", "shop_db:/v:ro", busybox).OK()
+	a.mount("new:/data", "new:")
+	if r := a.do("mv"); !mentions(r.Notes, "reader") {
+		t.Errorf("the notes do not say why the source stays: %q", r.Notes)
+	}
+	a.has("/data", token)
+	a.keeps(a.Engine.VolumeDir("shop_db"), token)
+	a.settled()
+}
