@@ -18,7 +18,6 @@ import (
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/git"
-	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
 )
@@ -168,7 +167,7 @@ func (s *session) readPoints(ctx context.Context, care *doctor.Care) (err error)
 
 func (s *session) readLayers(ctx context.Context, f *doctor.Facts) error {
 	containers := decide.Filter(f.Examined(), func(c facts.Container) bool { return !c.Fresh })
-	absent, err := s.absentBinds(ctx, f, containers)
+	absent, err := s.absentBinds(ctx, f.Surveys, containers)
 	if err != nil {
 		return err
 	}
@@ -177,15 +176,10 @@ func (s *session) readLayers(ctx context.Context, f *doctor.Facts) error {
 	var group errgroup.Group
 	group.SetLimit(4)
 	for _, c := range containers {
-		group.Go(func() (err error) {
-			var layer facts.Layer
-			if i := slices.IndexFunc(c.Mounts, func(m plan.Mount) bool { return absent[m.Source] }); i >= 0 {
-				err = fmt.Errorf("%s is not there", c.Mounts[i].Source)
-			} else {
-				reading, cancel := context.WithTimeout(ctx, layerPatience)
-				defer cancel()
-				layer, err = s.engine.Layer(reading, c, f.Ephemeral(c))
-			}
+		group.Go(func() error {
+			reading, cancel := context.WithTimeout(ctx, layerPatience)
+			defer cancel()
+			layer, err := s.engine.Layer(reading, c, f.Ephemeral(c), func() bool { return !lacksAny(c, absent) })
 			mu.Lock()
 			defer mu.Unlock()
 			f.Layers[c.ID] = doctor.Layer{Files: layer.Files, Partial: err != nil}
@@ -201,30 +195,4 @@ func (s *session) readLayers(ctx context.Context, f *doctor.Facts) error {
 		})
 	}
 	return group.Wait()
-}
-
-// absentBinds finds the containers' binds that are not there. To copy from a
-// container the engine sets up its mounts, and would make such a folder.
-func (s *session) absentBinds(ctx context.Context, f *doctor.Facts, containers []facts.Container) (map[plan.Source]bool, error) {
-	absent, unseen := map[plan.Source]bool{}, []plan.Source{}
-	for _, c := range containers {
-		for _, m := range c.Mounts {
-			if seen, known := f.Surveys[plan.Place{Source: m.Source}]; known {
-				absent[m.Source] = seen.Presence == facts.Absent
-			} else if m.Source.Kind == plan.KindBind && !plan.IsSystem(m.Source.Name) {
-				unseen = append(unseen, m.Source)
-			}
-		}
-	}
-	if len(unseen) == 0 {
-		return absent, nil
-	}
-	w, err := s.host.Worker(ctx, host.Need{Sources: host.Sources(host.Read, unseen...)})
-	if err != nil {
-		return nil, err
-	}
-	for source := range w.Failed {
-		absent[source] = true
-	}
-	return absent, nil
 }

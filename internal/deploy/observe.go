@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/git"
 	"github.com/holdfast/holdfast/internal/guard"
+	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/mark"
 	"github.com/holdfast/holdfast/internal/plan"
@@ -106,7 +107,9 @@ func (s *session) provide(ctx context.Context, needs decide.Needs) error {
 	var mu sync.Mutex
 	var group errgroup.Group
 	group.SetLimit(8)
+	surveyed := make(chan struct{})
 	group.Go(func() error {
+		defer close(surveyed)
 		surveys, err := s.host.Survey(ctx, merge(needs.Surveys))
 		maps.Copy(w.Surveys, surveys)
 		return err
@@ -133,9 +136,16 @@ func (s *session) provide(ctx context.Context, needs decide.Needs) error {
 			return err
 		})
 	}
+	absentBinds := sync.OnceValues(func() (map[plan.Source]bool, error) {
+		<-surveyed
+		return s.absentBinds(ctx, w.Surveys, needs.Layers)
+	})
 	for _, c := range needs.Layers {
 		group.Go(func() error {
-			layer, err := s.engine.Layer(ctx, c, s.ephemeralPaths(c.Service))
+			layer, err := s.engine.Layer(ctx, c, s.ephemeralPaths(c.Service), func() bool {
+				absent, err := absentBinds()
+				return err == nil && !lacksAny(c, absent)
+			})
 			mu.Lock()
 			defer mu.Unlock()
 			w.Layers[c.ID], s.layersRead = layer, time.Now()
@@ -193,4 +203,33 @@ func (s *session) deployed(ctx context.Context, generation uint64) (*engine.Proj
 	}
 	project, err := engine.Parse(ctx, rendered, "")
 	return project, rendered, err
+}
+
+// absentBinds finds the containers' binds that are not there.
+func (s *session) absentBinds(ctx context.Context, surveys map[plan.Place]facts.Survey, containers []facts.Container) (map[plan.Source]bool, error) {
+	absent, unseen := map[plan.Source]bool{}, []plan.Source{}
+	for _, c := range containers {
+		for _, m := range c.Mounts {
+			if seen, known := surveys[plan.Place{Source: m.Source}]; known {
+				absent[m.Source] = seen.Presence == facts.Absent
+			} else if m.Source.Kind == plan.KindBind && !plan.IsSystem(m.Source.Name) {
+				unseen = append(unseen, m.Source)
+			}
+		}
+	}
+	if len(unseen) == 0 {
+		return absent, nil
+	}
+	w, err := s.host.Worker(ctx, host.Need{Sources: host.Sources(host.Read, unseen...)})
+	if err != nil {
+		return nil, err
+	}
+	for source := range w.Failed {
+		absent[source] = true
+	}
+	return absent, nil
+}
+
+func lacksAny(c facts.Container, absent map[plan.Source]bool) bool {
+	return slices.ContainsFunc(c.Mounts, func(m plan.Mount) bool { return absent[m.Source] })
 }

@@ -39,7 +39,10 @@ type layerReader struct {
 }
 
 // Layer reads what a container wrote outside its mounts and ephemeral paths.
-func (e *Engine) Layer(ctx context.Context, c facts.Container, ephemeral []string) (facts.Layer, error) {
+// To copy a path the engine sets up the container's mounts, and makes the folder
+// of a missing bind. Unless mountable says that none is missing, the whole
+// container is exported, which mounts nothing.
+func (e *Engine) Layer(ctx context.Context, c facts.Container, ephemeral []string, mountable func() bool) (facts.Layer, error) {
 	diff, err := e.raw.ContainerDiff(ctx, c.ID, client.ContainerDiffOptions{})
 	if err != nil {
 		return facts.Layer{}, gone(err)
@@ -57,7 +60,7 @@ func (e *Engine) Layer(ctx context.Context, c facts.Container, ephemeral []strin
 	}
 	requests := map[string]bool{}
 	r.choose("/", requests)
-	if len(requests) > maxRequests {
+	if len(requests) > maxRequests || len(requests) > 0 && !mountable() {
 		err = r.read("/", true)(e.raw.ContainerExport(ctx, c.ID, client.ContainerExportOptions{}))
 		clear(requests)
 	}

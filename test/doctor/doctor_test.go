@@ -122,10 +122,10 @@ func TestAnAbsentFolderIsReportedAndNotMade(t *testing.T) {
 	p.Compose("stop").OK()
 	p.Run("sh", "-ec", "mv data away; rmdir conf").OK()
 
-	unchangedBy(t, p, func() { p.Holdfast("doctor").OK("the folder is gone", "was not read") })
-	found := want(t, examine(p), "high missing")[0]
+	unchangedBy(t, p, func() { p.Holdfast("doctor").OK("the folder is gone").Omits("was not read") })
+	found := want(t, examine(p), "high missing", "low files-in-container")[0]
 	p.Run("mv", "away", "data").OK()
-	unchangedBy(t, p, func() { p.Holdfast("doctor").OK("was not read") })
+	unchangedBy(t, p, func() { p.Holdfast("doctor").OK().Omits("was not read") })
 	follow(t, p, found)
 	p.WantToken("app", "/data", token)
 }

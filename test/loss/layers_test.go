@@ -70,6 +70,15 @@ func TestWritableLayer(t *testing.T) {
 		a.hasRows("/data/app.db")
 		a.Exec("jobs", "sqlite3", "/queue/jobs.db", countRows).Prints("3")
 	})
+	t.Run("looking makes no folder for a missing bind", func(t *testing.T) {
+		a := shop(t)
+		a.define("", service("app", sqlite, "./files:/files"))
+		a.do("up")
+		a.putRows("/data/app.db")
+		a.shell("docker compose stop; rmdir files")
+		a.refuses(fault.LayerData, "plan", "--force-recreate")
+		a.shell("test ! -e files")
+	})
 	t.Run("a service that has left the file", func(t *testing.T) {
 		a := shop(t)
 		a.define("", service("app", sqlite, ""), service("web", busybox, ""))
