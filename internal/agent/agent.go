@@ -128,6 +128,8 @@ const (
 	ReadGate  wire.Call[None, guard.Gate]                 = "read-gate"
 	WriteGate wire.Call[Leased[guard.Gate], None]         = "write-gate"
 	Copy      wire.Call[Leased[Move], None]               = "copy"
+	// Clash returns a name that Relocate would find taken, or "".
+	Clash wire.Call[Move, string] = "clash"
 	// Relocate may be repeated until Tidy is called for it.
 	Relocate wire.Call[Leased[Move], None] = "relocate"
 	Tidy     wire.Call[Leased[Move], None] = "tidy"

@@ -46,7 +46,7 @@ func (d *deployer) canFill(c Carry) bool {
 		return false
 	}
 	if c.Container == nil && c.From.Source == c.To.Source && isAbove(c.To, c.From) {
-		return true // the agent moves entries one by one, and refuses a clash
+		return true // entries move one by one, and only the agent can see a clash of names
 	}
 	return !d.intoItself(c) && !d.survey(d.reachable(c.To)).Content.Files
 }

@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -23,6 +24,9 @@ import (
 func (r *rollout) apply(ctx context.Context) error {
 	r.describe()
 	if err := r.consent(); err != nil {
+		return err
+	}
+	if err := r.checkClashes(ctx); err != nil {
 		return err
 	}
 	if err := r.own(ctx); err != nil {
@@ -247,6 +251,15 @@ func (r *rollout) publish(ctx context.Context, p *plan.Plan) error {
 	r.book().Next = p
 	r.Report.Step("published")
 	return nil
+}
+
+// tooLate makes a failure of a refusal, which would promise that nothing has changed.
+func tooLate(err error) error {
+	var refusals fault.Refusals
+	if !errors.As(err, &refusals) {
+		return err
+	}
+	return &fault.Failure{Err: errors.New(refusals[0].Cause), WaysOut: refusals[0].WaysOut}
 }
 
 // undoAfter undoes what a failed command prepared.

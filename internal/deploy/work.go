@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -106,8 +107,32 @@ func (r *rollout) copy(ctx context.Context, worker *host.Worker, c decide.Carry)
 	return agent.Sync.Do(ctx, worker.Client, c.To.Source)
 }
 
+// checkClashes refuses a move inside a volume that could not be finished.
+func (r *rollout) checkClashes(ctx context.Context) error {
+	for _, c := range decide.Filter(r.Carries, inPlace) {
+		worker, err := r.host.Require(ctx, r.need(host.Read, c.From.Source))
+		if err != nil {
+			return err
+		}
+		if name, err := agent.Clash.On(ctx, worker.Client, agent.Move{From: c.From, To: c.To}); err != nil {
+			return err
+		} else if name != "" {
+			return fault.Refuse(fault.Refusal{
+				Code: fault.PathChanged, Subject: c.To.Source.Name, Cause: fmt.Sprintf("%s cannot be moved to %s, since both have a %s", c.From, c.To, name),
+				Expected: "no name in both", Found: name,
+				WaysOut: []fault.WayOut{{When: "Once you have renamed or removed one of the two", Again: []string{}}},
+			})
+		}
+	}
+	return nil
+}
+
 // planWork records the changes in place, which begin only after the Replacing checkpoint.
 func (r *rollout) planWork(ctx context.Context) error {
+	// The app has run since the first look.
+	if err := r.checkClashes(ctx); err != nil {
+		return tooLate(err)
+	}
 	works := map[plan.Source][]enroll.Work{}
 	for _, c := range decide.Filter(r.Carries, inPlace) {
 		works[c.To.Source] = append(works[c.To.Source], enroll.Work{Kind: enroll.Relocating, From: c.From.Path, Path: c.To.Path, Point: enroll.NewNonce()})

@@ -103,6 +103,17 @@ func TestMountSourceChanged(t *testing.T) {
 		a.has("/scratch", "")
 		a.has("/uploads", upload)
 	})
+	t.Run("a folder moves up, onto a name that is taken", func(t *testing.T) {
+		a := shop(t)
+		a.mount("db:/data", "db:", "environment: [STORE=/data/deep]")
+		token := a.seed("/data/deep")
+		a.PutToken("app", "/data")
+		a.mount("db:/data", "db:", "environment: [STORE=/data]")
+		advice := a.refuses(fault.PathChanged, "mv")
+		a.Sh("app", "rm /data/token").OK()
+		advice.follow("removed one")
+		a.has("/data", token)
+	})
 	t.Run("a new mount hides a folder", func(t *testing.T) {
 		a := shop(t)
 		a.mount("db:/data", "db:")

@@ -26,6 +26,7 @@ func (s *server) serveVolumes() {
 	change(s, agent.WriteGate, writeGate)
 	change(s, agent.Mark, setMarks)
 	change(s, agent.Copy, copyPlace)
+	agent.Clash.Handle(s.calls, clash)
 	change(s, agent.Relocate, relocate)
 	change(s, agent.Empty, empty)
 	change(s, agent.Touch, touch)
@@ -122,6 +123,25 @@ func makeParents(path, model string) error {
 // come, so that a repeat never moves anything twice.
 func stage(m agent.Move, name string) string {
 	return filepath.Join(agent.Path(m.From.Source), ".holdfast-"+name+"-"+m.ID)
+}
+
+func clash(_ context.Context, m agent.Move) (string, error) {
+	from, to, err := locateBoth(m)
+	if err != nil || plan.Within(to, from) {
+		return "", err // all of it is gathered first
+	}
+	entries, err := os.ReadDir(from)
+	for _, entry := range entries {
+		destination := filepath.Join(to, entry.Name())
+		info, err := os.Lstat(destination)
+		if err != nil || destination == from {
+			continue
+		}
+		if inside, _ := os.ReadDir(destination); !info.IsDir() || len(inside) > 0 {
+			return entry.Name(), nil
+		}
+	}
+	return "", err
 }
 
 func relocate(_ context.Context, m agent.Move) error {
