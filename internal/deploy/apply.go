@@ -40,6 +40,9 @@ func (r *rollout) apply(ctx context.Context) error {
 	}
 	next, capture, err := r.prepare(ctx)
 	defer capture.close(ctx)
+	if err != nil && r.moved {
+		err = tooLate(err)
+	}
 	if err != nil {
 		return r.undoAfter(ctx, err)
 	}

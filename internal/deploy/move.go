@@ -73,11 +73,18 @@ func (r *rollout) rename(ctx context.Context) error {
 	if r.power != decide.Move || r.former == "" && r.book().Owner.Root == r.folder() {
 		return nil
 	}
-	err := r.updateOwner(ctx, func(o *ledger.Owner) {
+	// A restore point cannot stay open while its repository is renamed, so it is
+	// opened once beforehand for the refusals that it may bring.
+	trial, err := r.openCaptureIfNeeded(ctx)
+	if trial.close(ctx); err != nil {
+		return err
+	}
+	r.Yes = true // each question has been answered
+	err = r.updateOwner(ctx, func(o *ledger.Owner) {
 		r.settleHere(o)
 		o.Former = decide.Filter(append(slices.Clone(o.Former), r.former), func(name string) bool { return name != "" && name != r.name })
 	})
-	if r.out.Changed = true; err != nil || r.former == "" {
+	if r.out.Changed, r.moved = true, true; err != nil || r.former == "" {
 		return err
 	}
 	if err := agent.Rename.Do(ctx, r.vault.Client, agent.Under(r.lease, r.name)); err != nil {

@@ -37,6 +37,8 @@ type rollout struct {
 	wanted *plan.Plan
 	// rewind is set for a restore or rollback.
 	rewind *rewind
+	// moved is set once the owner has a new name or folder.
+	moved bool
 
 	*decide.Deployment
 }

@@ -34,6 +34,7 @@ func TestProjectRenamed(t *testing.T) {
 		a.mount("db:/data, ./files:/files", "db:")
 		token, file := a.seed("/data"), a.PutToken("app", "/files")
 		a = a.moveTo("../shop2")
+		a.refuses(fault.NeedsConsent, "mv", "--no-restore-point")
 		a.gated(fault.ProjectMoved)
 		a.refuses(fault.ProjectMoved, "up").follow("carry its data")
 		a.has("/data", token)
