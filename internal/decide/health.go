@@ -28,6 +28,8 @@ func (j judge) inspect(r *enroll.Record) *fault.Refusal {
 		adopt = fault.Run("To start without that data", "rm", source.Name)
 	case seen.Presence != facts.Present:
 		return nil // not looked at yet
+	case j.cameLate(r):
+		return j.lateDisk(r)
 	case verdict == guard.Replaced || seen.Label != r.Label:
 		refusal.Code, refusal.Cause = fault.Replaced, fmt.Sprintf("%s is not the storage that was enrolled", source)
 		refusal.Found = seen.Root.String() + ", " + contents(seen.Content)
@@ -54,6 +56,34 @@ func (j judge) inspect(r *enroll.Record) *fault.Refusal {
 		refusal.WaysOut = append(refusal.WaysOut, fault.Run("To bring back its last restore point", "restore", "--volume", source.Name))
 	}
 	refusal.WaysOut = append(refusal.WaysOut, adopt)
+	return refusal
+}
+
+// cameLate reports whether a bind-backed volume still shows the bare mount point
+// although its disk is there. Docker mounts it once for all its users.
+func (j judge) cameLate(r *enroll.Record) bool {
+	v, seen := r.Volume, j.sight(r.Volume.Source)
+	return v.Source.Kind == plan.KindVolume && v.Backing != "" && seen.Presence == facts.Present && seen.Label == r.Label &&
+		!r.Is(seen) && r.Identity.Matches(j.survey(plan.Place{Source: plan.Bound(v.Backing)}).Root)
+}
+
+// lateDisk offers no adoption and no restore: either would take the bare mount point for the data.
+func (j judge) lateDisk(r *enroll.Record) *fault.Refusal {
+	source := r.Volume.Source
+	refusal := &fault.Refusal{
+		Code: fault.Replaced, Subject: source.Name, Cause: fmt.Sprintf("%s was mounted before its disk came, and still hides it", source),
+		Expected: describe(r), Found: "that at " + r.Volume.Backing + ", but the bare mount point in the volume",
+	}
+	stop := []string{"docker", "stop"}
+	for _, c := range j.Containers {
+		if c.Running && c.Uses(source) && (c.Role == "" || c.Owner != "") {
+			stop = append(stop, c.Name)
+		}
+	}
+	if len(stop) > 2 {
+		refusal.WaysOut = []fault.WayOut{{When: "To stop the containers that hold it", Command: fault.Shell(stop...)}}
+	}
+	refusal.WaysOut = append(refusal.WaysOut, fault.Run("Once no container holds it", "up"))
 	return refusal
 }
 

@@ -215,7 +215,9 @@ func (d *deployer) compareLost(sh shift, to plan.Place, durable bool) {
 	content := sh.record.Content
 	replaceable := content.Database == "" && (sh.volume.Class == plan.Code || sh.record.Identity.Type == mark.File)
 	if problem := d.inspect(sh.record); problem != nil && !replaceable && (content.Files || !sh.record.Rested) {
-		problem.WaysOut[len(problem.WaysOut)-1] = fault.Run("To go on with what the file says now", "adopt", sh.Source.Name)
+		if !d.cameLate(sh.record) {
+			problem.WaysOut[len(problem.WaysOut)-1] = fault.Run("To go on with what the file says now", "adopt", sh.Source.Name)
+		}
 		d.refuse(*problem)
 	}
 }

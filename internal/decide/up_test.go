@@ -94,6 +94,20 @@ func TestWhatHappenedToTheStorage(t *testing.T) {
 	}
 }
 
+func TestABareMountPointIsNotAdoptedOnceItsDiskHasCome(t *testing.T) {
+	p, db, disk := project("app db:/data"), plan.Named("shop_db"), plan.Bound("/mnt/db")
+	p.Volumes[0].Backing = disk.Name
+	h := deployed(p)
+	h.files[disk], h.marks[disk] = h.files[db], h.marks[db]
+	h.files[db], h.marks[db] = nil, "bare"
+	for _, intent := range []decide.Intent{{}, {Accept: []string{"db"}}} {
+		refusals := h.up(t, p, intent).Refusals
+		if len(refusals) != 1 || refusals[0].WaysOut[0].Command != "docker stop app" || strings.Contains(fmt.Sprint(refusals[0].WaysOut), "adopt") {
+			t.Errorf("%+v: refusals = %+v, want one that says to stop the container", intent, []fault.Refusal(refusals))
+		}
+	}
+}
+
 func TestARenamedServiceNeverHasTwoWriters(t *testing.T) {
 	d := deployed(project("old db:/data")).up(t, project("new db:/data"), decide.Intent{})
 	if ids := facts.IDs(d.Stop); !slices.Equal(ids, []string{"old"}) || !slices.Equal(facts.IDs(d.Remove), ids) {

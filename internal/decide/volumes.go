@@ -95,6 +95,8 @@ func (d *deployer) checkEnrolled(v plan.Volume, r *enroll.Record) Action {
 	seen := d.sight(v.Source)
 	rewound := slices.Contains(d.in.Rewind, v.Source)
 	switch {
+	case problem != nil && d.cameLate(r):
+		d.refuse(*problem)
 	case problem == nil && v.Options != r.Volume.Options && v.Origin != plan.External && r.Volume.Origin != plan.External && !d.accepts(v) && !d.in.Exact:
 		d.refuse(optionsChanged(v))
 	case problem != nil && problem.Code == fault.Incomplete && rewound:
