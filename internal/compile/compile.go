@@ -109,6 +109,7 @@ func (c *compiler) service(config types.ServiceConfig) (plan.Service, error) {
 	}
 	check := config.HealthCheck
 	s.Unchecked = check != nil && (check.Disable || len(check.Test) > 0 && check.Test[0] == "NONE")
+	s.OwnCheck = !s.Unchecked && check != nil && len(check.Test) > 0
 	if image := known.Image; image != nil {
 		s.ImageID, s.ImageVolumes = image.ID, image.Volumes
 		s.Unchecked = s.Unchecked || !image.Healthcheck && (check == nil || len(check.Test) == 0)

@@ -24,8 +24,9 @@ const (
 // vigil is the watch on one container.
 type vigil struct {
 	facts.Container
-	// awaited is set if another service waits for it to complete.
-	awaited       bool
+	// mayFinish is set if another service waits for it to complete, or the file
+	// gives it no health check. A job inherits the one of the server in its image.
+	mayFinish     bool
 	crashingSince time.Time
 }
 
@@ -86,7 +87,7 @@ func (s *session) vigils(ctx context.Context, p *plan.Plan) ([]*vigil, error) {
 			if m := decide.MissingMount(p, &service, c); m != nil {
 				return nil, fmt.Errorf("container %s does not have %s at %s", c.Name, m.Source, m.Target)
 			}
-			vigils = append(vigils, &vigil{Container: c, awaited: awaited})
+			vigils = append(vigils, &vigil{Container: c, mayFinish: awaited || !service.OwnCheck})
 		}
 	}
 	return vigils, nil
@@ -101,7 +102,7 @@ func (v *vigil) judge(state facts.State, now time.Time, settle time.Duration) (d
 	case !state.Running && state.ExitCode == guard.ExitRefused && v.Token != "":
 		return true, "was refused by its guard"
 	case !state.Running && state.ExitCode == 0 && !state.Started.IsZero():
-		if state.Health != facts.Unchecked && !v.awaited && !state.Restarting {
+		if state.Health != facts.Unchecked && !v.mayFinish && !state.Restarting {
 			return true, "exited before it was healthy"
 		}
 		return true, ""

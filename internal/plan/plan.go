@@ -150,6 +150,8 @@ type Service struct {
 	DependsOn []Dependency
 	// Unchecked is set if it is known that the service has no health check.
 	Unchecked bool
+	// OwnCheck is set if the Compose file gave the health check's test.
+	OwnCheck bool
 	// Hostnames has one name for each replica, or none if the service keeps no
 	// data or takes its name from another namespace.
 	Hostnames []string

@@ -177,3 +177,14 @@ func TestDependentsGoDownTooAndComeBackAlone(t *testing.T) {
 	p.Holdfast("down", "main").OK()
 	equal(t, "containers", listing(p, "{{.Names}}"), "shop-other-1")
 }
+
+func TestAJobMayInheritAHealthCheck(t *testing.T) {
+	const job = `
+		services:
+		  job: {image: localhost/server, network_mode: none, command: ["true"]%s}`
+	p := shop(t, fmt.Sprintf(job, ""))
+	p.Engine.Derive("localhost/server", "HEALTHCHECK CMD false")
+	p.Holdfast("up").OK()
+	p.Write("compose.yaml", fmt.Sprintf(job, `, healthcheck: {test: [CMD, "false"]}`))
+	p.Holdfast("up").Exits(1, "exited before it was healthy")
+}
