@@ -186,7 +186,7 @@ func (s *session) prepareRemoval(ctx context.Context, removal *decide.Removal) (
 		next.Release = append(next.Release, r.Volume.Source.ID())
 	}
 	if len(removal.Delete) > 0 {
-		err = s.seal(ctx, recordSources(removal.Delete))
+		err = s.closeOn(ctx, recordSources(removal.Delete))
 	}
 	return next, c, cmp.Or(err, ctx.Err())
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 )
 
-// sealed is why the gate is closed on data that a checkpoint is about to leave behind.
-const sealed = "its data is being moved or removed; any Holdfast command that changes the project finishes that"
+// leaving is why the gate is closed on data that a checkpoint is about to leave behind.
+const leaving = "its data is being moved or removed; any Holdfast command that changes the project finishes that"
 
 // gateFor returns the gate that admits a plan's containers, and those of the
 // existing ones that stay selects and that are admitted now.
@@ -39,13 +39,13 @@ func (s *session) gateFor(p *plan.Plan, stay func(facts.Container) bool) guard.G
 			}
 		}
 	}
-	// What is sealed stays so until the write that shuts the old generation out.
+	// What closeOn closed stays so until the write that shuts the old generation out.
 	book := s.book()
-	keepSeals := p == book.Plan && book.Next != nil && book.Checkpoint != nil && book.Checkpoint.Step == ledger.Replacing
+	stayClosed := p == book.Plan && book.Next != nil && book.Checkpoint != nil && book.Checkpoint.Step == ledger.Replacing
 	for _, r := range book.Live() {
 		name, want := r.Volume.Source.Name, r.Expectation()
-		if keepSeals && s.gate.Volumes[name].Closed == sealed {
-			want.Closed = sealed
+		if stayClosed && s.gate.Volumes[name].Closed == leaving {
+			want.Closed = leaving
 		}
 		gate.Volumes[name] = want
 	}
@@ -111,10 +111,10 @@ func (s *session) shut(ctx context.Context, ids []string) error {
 	})
 }
 
-// seal closes the gates on these sources, and takes any other seal off. After a
+// closeOn closes the gates on these sources, and on no others that it closed. After a
 // crash and a reboot, an old container would otherwise write where nobody looks
 // again. Containers of a former name still go by that name's gate.
-func (s *session) seal(ctx context.Context, sources []plan.Source) error {
+func (s *session) closeOn(ctx context.Context, sources []plan.Source) error {
 	projects := []string{s.name}
 	for _, c := range s.world.Own() {
 		if c.Token != "" && !slices.Contains(projects, c.Project) {
@@ -136,8 +136,8 @@ func (s *session) seal(ctx context.Context, sources []plan.Source) error {
 		was := maps.Clone(gate.Volumes)
 		for name, v := range was {
 			if slices.ContainsFunc(sources, func(source plan.Source) bool { return source.Name == name }) {
-				v.Closed = sealed
-			} else if v.Closed == sealed {
+				v.Closed = leaving
+			} else if v.Closed == leaving {
 				v.Closed = ""
 			}
 			gate.Volumes[name] = v

@@ -115,7 +115,7 @@ func (s *session) undo(ctx context.Context) error {
 	if err := s.admitCurrent(ctx); err != nil {
 		return err
 	}
-	if err := s.seal(ctx, nil); err != nil {
+	if err := s.closeOn(ctx, nil); err != nil {
 		return err
 	}
 	if err := s.engine.Resume(ctx, s.handles()); unsure(err) {

@@ -84,7 +84,7 @@ func (r *rollout) carry(ctx context.Context) error {
 			}
 		}
 	}
-	return r.seal(ctx, left)
+	return r.closeOn(ctx, left)
 }
 
 func (r *rollout) copy(ctx context.Context, worker *host.Worker, c decide.Carry) error {
