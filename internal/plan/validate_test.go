@@ -61,7 +61,7 @@ var broken = []struct {
 	{"a scale of -1", func(p *Plan) { p.Services[db].Scale = -1 }},
 	{"a scale of 1001", func(p *Plan) { p.Services[db].Scale = MaxContainers + 1 }},
 	{"1001 containers", func(p *Plan) { p.Services[db].Scale, p.Services[web].Scale = 0, MaxContainers }},
-	{"2001 volumes", func(p *Plan) { p.padVolumes(MaxVolumes + 1) }},
+	{"1001 volumes", func(p *Plan) { p.padVolumes(MaxVolumes + 1) }},
 	{"10001 mounts", func(p *Plan) { p.padMounts(MaxMounts + 1) }},
 	{"volumes.data: ", func(p *Plan) { p.Volumes[data].Source.Kind = "tmpfs" }},
 	{"volumes.data: ", func(p *Plan) { p.Volumes[data].Origin = "found" }},
