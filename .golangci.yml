@@ -32,10 +32,10 @@ linters:
               desc: only internal/engine imports the Docker and Compose SDKs
         compose-model:
           list-mode: lax
-          files: [$all, "!**/internal/engine/**", "!**/internal/compile/**"]
+          files: [$all, "!**/internal/engine/**", "!**/internal/compile/**", "!**/internal/lineage/**"]
           deny:
             - pkg: github.com/compose-spec/compose-go
-              desc: only internal/engine and internal/compile see Compose's model
+              desc: only internal/engine, internal/compile and internal/lineage see Compose's model
         store:
           list-mode: lax
           files: ["${config-path}/store/**"]

@@ -7,6 +7,7 @@ import (
 
 	"github.com/holdfast/holdfast/bench/internal/dataset"
 	"github.com/holdfast/holdfast/bench/internal/measure"
+	"github.com/holdfast/holdfast/internal/receipt"
 )
 
 // The tools, in the order of the columns.
@@ -21,13 +22,14 @@ const (
 // figures holds one row of the table.
 type figures [tools]measure.Series
 
-type pointFigures struct{ first, later, full, synced, rewind, megabytes figures }
+type pointFigures struct{ first, later, full, synced, rewind, clone, megabytes figures }
 
 // points measures taking and restoring restore points.
 func (r *rig) points(set *dataset.Set) {
 	var f pointFigures
 	for round := range r.roundsOr(1) {
 		r.pointsRound(set, round, &f)
+		r.cloneRound(set, round, &f)
 	}
 	const speedUp, manyFilesSpeedUp, growth = 2, 4, 1.1
 	incremental := float64(speedUp)
@@ -41,6 +43,8 @@ func (r *rig) points(set *dataset.Set) {
 	f.full.printSeconds("full restore", speedUp)
 	f.synced.printSeconds("the same, until it is on disk", speedUp)
 	f.rewind.printSeconds("rewind in place", incremental)
+	f.clone.print("clone; or backup and restore", "%.2f", measure.AtLeast(f.clone[restic].Over(f.clone[holdfast]), speedUp),
+		fmt.Sprintf("%.2f", f.clone[cheapRestic].Over(f.clone[holdfast])))
 	f.megabytes.print("repository, MB", "%.1f", measure.AtMost(f.megabytes[holdfast].Over(f.megabytes[restic]), growth), "")
 }
 
@@ -88,6 +92,31 @@ func (r *rig) pointsRound(set *dataset.Set, round int, f *pointFigures) {
 			set.WantSame(set.Before, a.volume)
 		}
 		r.check(os.RemoveAll(extracted))
+	}
+	r.discard(a.Project)
+	r.check(os.RemoveAll(scratch))
+}
+
+// cloneRound has every tool make a second copy of a volume that it has never seen.
+func (r *rig) cloneRound(set *dataset.Set, round int, f *pointFigures) {
+	a, scratch := r.idleApp(), r.folder()
+	set.Fill(a.volume)
+	peers := [tools]tool{restic: r.newRestic(a.volume, scratch, false), cheapRestic: r.newRestic(a.volume, scratch, true)}
+	r.rest()
+	for i := range measure.Turns(round, borg) {
+		var took float64
+		if i == holdfast {
+			var up receipt.Receipt
+			took = seconds(a.Holdfast("dev", "up", "--clone", "--json").JSON(&up))
+			set.WantSame(set.Before, r.engine.VolumeDir(up.Project+"_data"))
+			a.Holdfast("dev", "down", "--volumes", "--yes", "--no-restore-point").OK()
+		} else {
+			into := r.folder()
+			took = peers[i].save("clone") + peers[i].extract("clone", into)
+			r.check(os.RemoveAll(into))
+		}
+		f.clone[i] = append(f.clone[i], took)
+		r.sync()
 	}
 	r.discard(a.Project)
 	r.check(os.RemoveAll(scratch))

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/holdfast/holdfast/internal/agent/server"
+	"github.com/holdfast/holdfast/internal/forward"
 	"github.com/holdfast/holdfast/internal/guard"
 )
 
@@ -56,6 +57,13 @@ func command() *cobra.Command {
 	}
 	keep.Flags().StringVar(&path, "path", "", "a mount to check first")
 	keep.Flags().StringVar(&mark, "mark", "", "the mark that it must have")
-	root.AddCommand(serve, keep)
+	root.AddCommand(serve, keep, &cobra.Command{
+		Use: "forward [PROTOCOL=LISTEN=TARGET...]", Short: "Pass connections and datagrams on until stopped",
+		RunE: func(c *cobra.Command, routes []string) error {
+			ctx, stop := signal.NotifyContext(c.Context(), syscall.SIGTERM, syscall.SIGINT)
+			defer stop()
+			return forward.Serve(ctx, routes)
+		},
+	})
 	return root
 }

@@ -104,6 +104,9 @@ const (
 	Checkpoint wire.Call[Leased[*ledger.Checkpoint], None]  = "checkpoint"
 	Publish    wire.Call[Leased[Publication], uint64]       = "publish"
 	Rename     wire.Call[Leased[string], None]              = "rename"
+	// EraseCopies deletes a lineage's own binds, and Forget then all else that the vault has of it.
+	EraseCopies wire.Call[ledger.Lease, None] = "erase-copies"
+	Forget      wire.Call[ledger.Lease, None] = "forget"
 	// Erase deletes all that is in the vault.
 	Erase wire.Call[None, None] = "erase"
 )
@@ -119,6 +122,8 @@ type Move struct {
 	From, To plan.Place
 	// ID tells a repeat of a move inside a source from another one.
 	ID string
+	// Spare lists paths that a copy leaves alone.
+	Spare []string
 }
 
 // The calls on volumes.

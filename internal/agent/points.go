@@ -81,6 +81,10 @@ type Rewind struct {
 	Check bool
 	// Absent previews a restore into nothing, for a source that is yet to be made.
 	Absent bool
+	// Foreign is set if the source is another owner's than the snapshot, and Like
+	// if some source that is mounted may have blocks to share with it.
+	Foreign bool
+	Like    *plan.Source
 }
 
 // Disk is the file system that a source is on.

@@ -78,6 +78,7 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&files.Directory, "project-directory", "", "project folder (default: the first file's)")
 	flags.StringArrayVar(&files.EnvFiles, "env-file", nil, "file of variables, in place of .env")
 	flags.StringArrayVar(&files.Profiles, "profile", nil, "profile to enable")
+	flags.StringVar(&a.options.Lineage, "lineage", "", "a line of deployments with data of its own (default main)")
 	flags.BoolVarP(&a.options.Yes, "yes", "y", false, "answer yes to every question")
 	flags.BoolVar(&a.console.JSON, "json", false, "print one JSON document and nothing else")
 	flags.BoolVar(&a.console.Verbose, "verbose", false, "name each step as it is reached")
@@ -85,6 +86,7 @@ func (a *app) root() *cobra.Command {
 	for title, commands := range map[string][]*cobra.Command{
 		"deploy":  {a.plan(), a.up(), a.down(), a.status(), a.doctor()},
 		"storage": {a.adopt(), a.move(), a.remove(), a.eject()},
+		"lineage": {a.dev(), a.rehearse()},
 		"points":  {a.snapshot(), a.snapshots(), a.diff(), a.restore(), a.rollback(), a.verify(), a.prune()},
 		"sealed":  {a.seal(), a.run()},
 	} {
@@ -94,6 +96,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	root.AddGroup(&cobra.Group{ID: "deploy", Title: "Deploy:"}, &cobra.Group{ID: "storage", Title: "Ownership:"}, &cobra.Group{ID: "points", Title: "Restore points:"})
+	root.AddGroup(&cobra.Group{ID: "lineage", Title: "Beside main:"})
 	root.AddGroup(&cobra.Group{ID: "sealed", Title: "Sealed images:"})
 	return root
 }
@@ -118,7 +121,7 @@ func (a *app) changing(c *cobra.Command) *cobra.Command {
 	c.Flags().IntVarP(&a.grace, "timeout", "t", 0, "seconds that a container gets to stop (default: its stop_grace_period)")
 	c.Flags().BoolVar(&a.options.NoRestorePoint, "no-restore-point", false, "take no restore point first; asks")
 	c.Flags().Int("wait-timeout", 0, "seconds to wait for health (default 600)")
-	return c
+	return a.allowing(c)
 }
 
 func (a *app) configure(c *cobra.Command) (err error) {
@@ -128,6 +131,9 @@ func (a *app) configure(c *cobra.Command) (err error) {
 		if o.Vault = path.Clean(o.Vault); !path.IsAbs(o.Vault) || o.Vault == "/" || strings.Contains(o.Vault, ":") {
 			return fault.Inputf("HOLDFAST_VAULT must be an absolute path with no colon, to a folder of its own")
 		}
+	}
+	if err := a.chooseLineage(c); err != nil {
+		return err
 	}
 	if o.Settle, err = time.ParseDuration(cmp.Or(os.Getenv("HOLDFAST_SETTLE"), "5s")); err != nil {
 		return fault.Inputf("HOLDFAST_SETTLE: %w", err)
@@ -164,6 +170,7 @@ func invocation(o *deploy.Options) []string {
 	add("--project-directory", o.Files.Directory)
 	add("--env-file", o.Files.EnvFiles...)
 	add("--profile", o.Files.Profiles...)
+	add("--lineage", o.Lineage)
 	return words
 }
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,11 +12,16 @@ import (
 	"github.com/holdfast/holdfast/internal/receipt"
 )
 
-// deploying makes `plan` or `up`, which take the same flags.
+// deploying makes `plan`, `up` or `rehearse`, which take much the same flags.
 func (a *app) deploying(use, help string, do func(context.Context, deploy.Options, deploy.UpOptions) (*receipt.Receipt, error)) *cobra.Command {
 	var up deploy.UpOptions
 	c := a.command(use, cobra.ArbitraryArgs, help, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		up.Services = args
+		if up.Services = args; up.ClonePoint != "" {
+			up.Clone, up.ClonePoint = true, strings.TrimPrefix(up.ClonePoint, now)
+		}
+		if up.Rehearse || use == rehearseUse {
+			defer a.watchOver(o)()
+		}
 		return do(ctx, o, up)
 	})
 	c.PreRunE = func(*cobra.Command, []string) error {
@@ -40,6 +46,7 @@ func (a *app) deploying(use, help string, do func(context.Context, deploy.Option
 	flags.BoolP("detach", "d", false, "accepted; a deploy is always detached")
 	flags.Bool("wait", false, "accepted; a deploy always waits for health")
 	c.MarkFlagsMutuallyExclusive("build", "no-build")
+	lineageFlags(c, &up)
 	a.changing(c).MarkFlagsMutuallyExclusive("rollback-on-failure", "no-restore-point")
 	return c
 }

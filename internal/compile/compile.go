@@ -23,6 +23,9 @@ type Input struct {
 	Project  *types.Project
 	Root     string
 	Explicit bool
+	// Lineage is empty for main. Cloned is as in the plan.
+	Lineage string
+	Cloned  bool
 	// Order lists the services as the files do.
 	Order []string
 	// Declared holds the keys under volumes: that have a name: of their own.
@@ -63,8 +66,8 @@ type listing struct {
 func Compile(in Input) (*plan.Plan, error) {
 	c := compiler{Input: in, choices: map[plan.Source]choice{}, written: map[plan.Source]bool{}, listed: map[listing]bool{}}
 	c.plan = plan.Plan{
-		Owner: plan.Owner{Project: in.Project.Name, Lineage: plan.MainLineage},
-		Root:  in.Root, Explicit: in.Explicit, Known: inOrder(in.Project.AllServices(), in.Order),
+		Owner: plan.Owner{Project: in.Project.Name, Lineage: cmp.Or(in.Lineage, plan.MainLineage)},
+		Root:  in.Root, Explicit: in.Explicit, Cloned: in.Cloned, Known: inOrder(in.Project.AllServices(), in.Order),
 	}
 	if err := c.compile(); err != nil {
 		return nil, fault.As(fault.ErrInput, err)

@@ -57,6 +57,9 @@ func (d *deployer) moving() bool {
 
 // InProject returns a command line that acts on an owner from any folder.
 func InProject(book *ledger.Book, args []string) []string {
+	if owner := book.Owner; owner.Lineage != "" {
+		return slices.Concat([]string{"--project-directory", owner.Root, "-p", owner.Of, "--lineage", owner.Lineage}, args)
+	}
 	return slices.Concat([]string{"--project-directory", book.Owner.Root, "-p", book.Project}, args)
 }
 

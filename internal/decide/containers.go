@@ -118,7 +118,7 @@ func (d *deployer) outdated(s *plan.Service, c facts.Container) string {
 	}
 	for _, m := range s.MountsOf(c.Replica) {
 		// A running container still has the folder that the bind led to when it started.
-		if m.Source.Kind == plan.KindBind && d.Plan.Volume(m.Source).Class.Durable() && d.Book.Record(m.Source).Live() && d.Deployment.Volumes[m.Source] != Keep {
+		if m.Source.Kind == plan.KindBind && d.Plan.Volume(m.Source).Class.Durable() && d.Book.Record(m.Source).Live() && d.Volumes[m.Source] != Keep {
 			return "its storage changed"
 		}
 	}

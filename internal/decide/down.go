@@ -22,6 +22,10 @@ type Teardown struct {
 	Only []string
 	// Volumes are retired whatever their origin, with the containers on them.
 	Volumes []plan.Source
+	// Copies is set for a lineage other than main: the folder of the binds that are its own.
+	Copies string
+	// Disposable is set if nothing that goes is of any worth.
+	Disposable bool
 }
 
 // Skipped is a volume that stays, and why.
@@ -58,6 +62,9 @@ func Down(w *World, t Teardown) *Removal {
 		s := t.Plan.Service(c.Service)
 		if c.OneOff {
 			continue
+		} else if t.Disposable {
+			j.checkAnonymous(c, s, t, out)
+			continue
 		}
 		for _, f := range j.layer(c, s).Files {
 			out.LayerFiles = true
@@ -70,9 +77,12 @@ func Down(w *World, t Teardown) *Removal {
 	}
 	for _, r := range w.Book.Live() {
 		theirs := len(t.Only) == 0 || slices.ContainsFunc(r.Uses, func(u enroll.Use) bool { return slices.Contains(t.Only, u.Service) })
-		if named := slices.Contains(t.Volumes, r.Volume.Source); named || t.Derived && theirs {
+		if named := slices.Contains(t.Volumes, r.Volume.Source); (named || t.Derived && theirs) && !j.letGo(r, t, named, out) {
 			j.retire(r, named, out)
 		}
+	}
+	if t.Disposable {
+		out.Discards = nil
 	}
 	if t.Derived && t.Plan != nil && len(t.Only) == 0 {
 		for _, v := range t.Plan.Volumes {

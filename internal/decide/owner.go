@@ -17,6 +17,8 @@ import (
 type Claimant struct {
 	Root     string
 	Explicit bool
+	// Lineage is empty for main.
+	Lineage string
 	// Folder is Root as Compose spells it, and Inode is what stands there.
 	Folder string
 	Inode  mark.Root
@@ -51,6 +53,8 @@ func Ownership(w *World, who Claimant, power Power) fault.Refusals {
 		return fault.Refusals{Damaged(book)}
 	case who.Vault != "" && (who.Vault != w.View.Vault || book == nil) && !told:
 		return fault.Refusals{vaultChanged(w, who)}
+	case book.Managed() && book.Owner.Lineage != who.Lineage:
+		return fault.Refusals{otherLineage(book, who)}
 	case book.Managed():
 		occupied := holdsData(book) || len(w.Own()) > 0
 		if book.Owner.Root != who.Root && occupied && power != Move && (!who.Explicit || power == Discard) {
@@ -86,6 +90,9 @@ func holdsData(b *ledger.Book) bool {
 func Kin(w *World, who Claimant) []*ledger.Book {
 	var same, copies []*ledger.Book
 	for _, b := range Filter(w.others(), holdsData) {
+		if b.Owner.Lineage != who.Lineage || who.Lineage == plan.RehearsalLineage {
+			continue
+		}
 		folder := b.Owner.Root == who.Root || b.Owner.Folder.Birth != 0 && b.Owner.Folder.SameInode(who.Inode)
 		// One folder may hold several projects, in files with other services.
 		overlap := slices.ContainsFunc(b.Live(), func(r enroll.Record) bool {
@@ -93,7 +100,7 @@ func Kin(w *World, who Claimant) []*ledger.Book {
 		})
 		if folder && overlap {
 			same = append(same, b)
-		} else if b.Owner.Shape == who.Shape && !who.Explicit {
+		} else if b.Owner.Shape == who.Shape && !who.Explicit && who.Lineage == "" {
 			copies = append(copies, b)
 		}
 	}

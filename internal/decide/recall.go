@@ -25,6 +25,7 @@ func (d *deployer) recall() {
 		s := &p.Services[i]
 		s.Mounts, s.Hostnames = slices.Clone(s.Mounts), slices.Clone(s.Hostnames)
 		d.recallMounts(s)
+		d.inheritMounts(s)
 		if s.ImageID == "" && s.Image != "" {
 			d.Unknown = append(d.Unknown, fmt.Sprintf("service %s: image %s is not on the engine yet, so the volumes and data paths that it declares are not known", s.Name, s.Image))
 		}
@@ -106,7 +107,9 @@ func (d *deployer) recallHostnames(s *plan.Service) {
 	former := d.formerName(s)
 	for i, wanted := range s.Hostnames {
 		var was string
-		if previous := d.previous(s); previous != nil {
+		if original := d.in.Original.Service(s.Name); original != nil {
+			was = original.Hostname(i + 1)
+		} else if previous := d.previous(s); previous != nil {
 			was = previous.Hostname(i + 1)
 		}
 		for _, c := range d.OfService(former) {

@@ -32,6 +32,12 @@ type Intent struct {
 	Rewind []plan.Source
 	// Exact is set if the plan is an earlier generation's, to be taken as it is.
 	Exact bool
+	// Of is the project as its files name it, which a lineage is one of.
+	Of string
+	// Share lets a lineage use declared volumes, and binds that are another's data.
+	Share bool
+	// Original is the plan whose data a clone starts with.
+	Original *plan.Plan
 }
 
 // Input is all that a deploy is decided on.

@@ -19,6 +19,9 @@ func (d *deployer) checkVolumes() {
 		action := Ignore
 		switch r := d.Book.Record(v.Source); {
 		case v.Class == plan.System:
+		case !d.apart(v):
+			d.Volumes[v.Source] = Refuse
+			continue
 		case v.Class == plan.Ephemeral:
 			action = d.checkTemporary(v)
 		case r.Live():
@@ -31,7 +34,7 @@ func (d *deployer) checkVolumes() {
 		if len(d.Refusals) > before {
 			action = Refuse
 		}
-		d.Deployment.Volumes[v.Source] = action
+		d.Volumes[v.Source] = action
 	}
 	d.checkUnenrolledMounts()
 }

@@ -83,7 +83,8 @@ func (r *rollout) adopt(ctx context.Context) error {
 	if err := r.take(ctx, r.power, outfit{}); err != nil {
 		return err
 	}
-	if err := r.compile(ctx, r.runningImages()); err != nil {
+	r.images = r.runningImages()
+	if err := r.compile(ctx); err != nil {
 		return err
 	}
 	if err := r.decide(ctx); r.Deployment == nil || !refused(err) && err != nil {

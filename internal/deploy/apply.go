@@ -88,6 +88,9 @@ func (r *rollout) confirmRunning(ctx context.Context) error {
 
 // prepare does all that can be undone, and returns the checkpoint for the rest.
 func (r *rollout) prepare(ctx context.Context) (*ledger.Checkpoint, *capture, error) {
+	if err := r.chooseFills(ctx); err != nil {
+		return nil, nil, err
+	}
 	if err := r.recordAsRunning(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -114,6 +117,9 @@ func (r *rollout) prepare(ctx context.Context) (*ledger.Checkpoint, *capture, er
 		return nil, capture, err
 	}
 	if err := r.carry(ctx); err != nil {
+		return nil, capture, err
+	}
+	if err := r.fillClone(ctx); err != nil {
 		return nil, capture, err
 	}
 	next, err := r.nextCheckpoint(capture)
@@ -214,7 +220,7 @@ func (r *rollout) makeBinds(ctx context.Context) error {
 	var folders []plan.Source
 	var files []plan.Place
 	for _, source := range r.MakeFolders {
-		if r.rewind.isFile(source) {
+		if r.rewind.isFile(source) || r.clone.isFile(source) {
 			files = append(files, plan.Place{Source: plan.Bound(path.Dir(source.Name)), Path: path.Base(source.Name)})
 			source = files[len(files)-1].Source
 		}

@@ -33,6 +33,9 @@ func Down(ctx context.Context, o Options, down DownOptions) (*receipt.Receipt, e
 		if err := s.find(ctx); err != nil {
 			return err
 		}
+		if s.Lineage == plan.RehearsalLineage && len(down.Services) == 0 {
+			return s.dispose(ctx)
+		}
 		for _, name := range down.Services {
 			if s.project != nil && !s.project.Knows(name) {
 				return fault.Inputf("no such service: %s", name)
@@ -103,6 +106,9 @@ func Remove(ctx context.Context, o Options, names []string) (*receipt.Receipt, e
 }
 
 func (s *session) decideTeardown(ctx context.Context, t decide.Teardown) (removal *decide.Removal, err error) {
+	if s.Lineage != "" {
+		t.Copies = s.copies()
+	}
 	if t.Plan = s.book().Plan; s.compiled != nil && t.Plan != nil {
 		t.Plan = s.compiled.With(t.Plan, decide.Filter(plan.Names(t.Plan.Services), func(name string) bool {
 			return s.compiled.Service(name) == nil && s.project.Knows(name)
@@ -169,7 +175,7 @@ func (s *session) prepareRemoval(ctx context.Context, removal *decide.Removal) (
 			return nil, nil, err
 		}
 		deployed = deployed.Only(deployed.Services())
-		if len(removal.Delete) > 0 || removal.LayerFiles {
+		if len(removal.Discards) > 0 || removal.LayerFiles {
 			if c, err = s.openCapture(ctx, captureRequest{reason: s.out.Command, stopping: running, doomed: removal.Containers}); err != nil {
 				return nil, c, err
 			}
@@ -240,8 +246,11 @@ func (s *session) finishRemoving(ctx context.Context) error {
 			return err
 		}
 	}
+	if err := s.eraseCopies(ctx, checkpoint.Release); err != nil {
+		return err
+	}
 	err := s.updateOwner(ctx, func(o *ledger.Owner) {
-		if len(checkpoint.Delete) > 0 {
+		if len(checkpoint.Delete)+len(checkpoint.Release) > 0 {
 			o.Before = cmp.Or(checkpoint.Before, o.Before)
 		}
 		if empty {

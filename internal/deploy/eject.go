@@ -125,6 +125,12 @@ func (s *session) writeOverride(project *engine.Project, text string) error {
 // decideEject returns the override's text and the containers that go. Plain
 // Compose would start on whatever is there, so the storage has to be intact.
 func (s *session) decideEject(ctx context.Context) (string, *decide.Removal, error) {
+	if s.Lineage != "" {
+		return "", nil, fault.Refuse(fault.Refusal{
+			Code: fault.OtherLineage, Subject: s.name, Cause: fmt.Sprintf("%s is lineage %s, which plain Compose cannot run from the project's files", s.name, s.Lineage),
+			WaysOut: []fault.WayOut{fault.Run("To remove it, with its data", "down", "--volumes")},
+		})
+	}
 	current := cmp.Or(s.book().Plan, &plan.Plan{})
 	text, err := s.overrideFor(current)
 	if err != nil {

@@ -26,7 +26,9 @@ type vigil struct {
 	facts.Container
 	// mayFinish is set if another service waits for it to complete, or the file
 	// gives it no health check. A job inherits the one of the server in its image.
-	mayFinish     bool
+	mayFinish bool
+	// task is set if it is expected to complete, though nothing waits for that.
+	task          bool
 	crashingSince time.Time
 }
 
@@ -50,7 +52,10 @@ func (s *session) awaitHealth(ctx context.Context, p *plan.Plan) error {
 				return err
 			}
 			done, problem := v.judge(state, time.Now().Add(skew), s.Settle)
-			if !done && problem == "" && time.Now().After(deadline) {
+			switch late := time.Now().After(deadline); {
+			case v.task && state.Running && !late:
+				done = false
+			case !done && problem == "" && late:
 				problem = fmt.Sprintf("is not healthy after %s", s.HealthWait)
 			}
 			if problem != "" {
@@ -87,7 +92,9 @@ func (s *session) vigils(ctx context.Context, p *plan.Plan) ([]*vigil, error) {
 			if m := decide.MissingMount(p, &service, c); m != nil {
 				return nil, fmt.Errorf("container %s does not have %s at %s", c.Name, m.Source, m.Target)
 			}
-			vigils = append(vigils, &vigil{Container: c, mayFinish: awaited || !service.OwnCheck})
+			if c.Role == "" || !c.Running { // a forwarder has nothing to settle
+				vigils = append(vigils, &vigil{Container: c, mayFinish: awaited || !service.OwnCheck, task: s.clone != nil && slices.Contains(s.clone.tasks, service.Name)})
+			}
 		}
 	}
 	return vigils, nil

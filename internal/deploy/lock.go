@@ -156,10 +156,23 @@ func (s *session) own(ctx context.Context) error {
 	})
 }
 
+// unlock lets others at the project again, and goes back to reading it.
+func (s *session) unlock(ctx context.Context) error {
+	s.engine.Fence(nil)
+	s.locked, s.lease, s.idleFreezer = false, ledger.Lease{}, nil
+	if err := cmp.Or(<-s.host.DismissAll(), s.host.Refresh(ctx)); err != nil {
+		return err
+	}
+	return s.look(ctx, nil)
+}
+
 // settleHere makes the current folder the owner's.
 func (s *session) settleHere(o *ledger.Owner) {
 	who := s.claimant()
 	o.Root, o.Shape, o.Folder = who.Root, cmp.Or(who.Shape, o.Shape), who.Inode.Identity("")
+	if s.Lineage != "" && s.files != nil {
+		o.Lineage, o.Of = s.Lineage, s.files.Name()
+	}
 }
 
 func (s *session) updateOwner(ctx context.Context, change func(*ledger.Owner)) error {

@@ -27,14 +27,13 @@ import (
 // layerShelfLife is how long a look at a writable layer is trusted.
 const layerShelfLife = 2 * time.Second
 
-// compile makes the plan from the images that are there now. Those in place of
-// names are taken instead, by name.
-func (s *session) compile(ctx context.Context, inPlaceOf map[string]string) error {
-	images, err := s.engine.Images(ctx, slices.AppendSeq(s.project.Images(), maps.Values(inPlaceOf)))
+// compile makes the plan from the images that are there now, and those that the session takes in their place.
+func (s *session) compile(ctx context.Context) error {
+	images, err := s.engine.Images(ctx, slices.AppendSeq(s.project.Images(), maps.Values(s.images)))
 	if err != nil {
 		return err
 	}
-	for name, id := range inPlaceOf {
+	for name, id := range s.images {
 		images[name] = cmp.Or(images[id], images[name])
 	}
 	s.compiled, err = s.project.Compile(images, git.Sources(ctx, s.project.WritableBinds()), s.host.Containers)
@@ -174,7 +173,7 @@ func (s *session) ephemeralPaths(service string) []string {
 }
 
 func (s *session) claimant() decide.Claimant {
-	who := decide.Claimant{Root: s.folder(), Explicit: s.Files.Name != "", Vault: s.memory.Vault, VaultPath: s.memory.Path}
+	who := decide.Claimant{Root: s.folder(), Explicit: s.Files.Name != "", Lineage: s.Lineage, Vault: s.memory.Vault, VaultPath: s.memory.Path}
 	if s.project != nil {
 		who.Explicit, who.Folder, who.Shape, who.Services = s.project.Explicit, s.project.Folder(), s.compiled.Shape, s.compiled.Known
 		who.Inode, _ = mark.Look(who.Root) // without it, a rename is still known by its shape

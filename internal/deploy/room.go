@@ -81,7 +81,7 @@ func (s *session) waysToRoom() []fault.WayOut {
 	if wanted := s.out.Restored; wanted != nil { // which a prune by policy might take
 		ways[0] = fault.Run("To list the restore points, and free any but "+wanted.Short()+" with `holdfast prune POINT`", "snapshots")
 	}
-	if s.out.Command != "snapshot" {
+	if s.out.Command != "snapshot" && s.out.Rehearsal == nil {
 		ways = append(ways, fault.WayOut{When: "To go on with no way back", Again: []string{"--no-restore-point"}})
 	}
 	return ways

@@ -47,8 +47,8 @@ func Run(ctx context.Context, o Options, what RunOptions) (*receipt.Receipt, err
 			}
 			s.out.WaysOut = nil // the deploy that adoption asks for comes next
 		}
-		if images != nil || what.Adopt {
-			if err := s.compile(ctx, images); err != nil {
+		if s.images = images; images != nil || what.Adopt {
+			if err := s.compile(ctx); err != nil {
 				return err
 			}
 		}

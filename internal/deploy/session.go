@@ -22,6 +22,7 @@ import (
 	"github.com/holdfast/holdfast/internal/guard"
 	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/lineage"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/wire"
@@ -44,6 +45,9 @@ type Reporter interface {
 type Options struct {
 	Files  engine.Files
 	Report Reporter
+	// Lineage is empty for main. Allow lifts what keeps another lineage apart from it.
+	Lineage string
+	Allow   lineage.Allow
 	// Agent and Vault are as in host.Options. StateDir is where this client
 	// remembers which vault it last saw.
 	Agent, Vault, StateDir string
@@ -70,11 +74,23 @@ type session struct {
 	// reach asks the engine who it is and what it has, once.
 	reach func() (*host.Host, error)
 
+	// inner is set if another session's command runs it.
+	inner bool
+
 	name string
 	// project is nil if the files could not be read and the command can do without.
 	project  *engine.Project
 	compiled *plan.Plan
 	memory   memory
+	// files is the project as its files have it, which outside main project is not.
+	files *engine.Project
+	// branching is what makes the one of the other, and branch says how they differ.
+	branching *lineage.Input
+	branch    *lineage.Branch
+	// clone is set if the lineage's data is a copy.
+	clone *clone
+	// images maps the name of an image to the id to take in its place.
+	images map[string]string
 
 	// vault reads the ledger; once locked is set, it holds the lock and writes too.
 	vault  *host.Worker
@@ -104,7 +120,9 @@ func run(ctx context.Context, o Options, command string, fn func(*session) error
 	s.reach = sync.OnceValues(func() (*host.Host, error) {
 		return host.Connect(ctx, s.engine, host.Options{Agent: o.Agent, Vault: o.Vault})
 	})
-	err = fn(s)
+	if err = fn(s); err == nil && (s.locked || command == "up") {
+		s.sweep(ctx)
+	}
 	s.withoutFiles(err)
 	if s.host != nil {
 		s.summarise()
@@ -129,7 +147,10 @@ func (s *session) summarise() {
 	if s.world == nil || s.name == "" {
 		return
 	}
-	s.out.Project, s.out.Root, s.out.State = s.name, s.sealedRoot, "unmanaged"
+	s.out.Project, s.out.Lineage, s.out.Root, s.out.State = s.name, s.Lineage, s.sealedRoot, "unmanaged"
+	if s.Lineage != "" && s.out.Rehearsal == nil {
+		s.out.Ports = s.ports()
+	}
 	if s.project != nil {
 		s.out.Root = s.project.Root
 	}
@@ -156,12 +177,15 @@ func (s *session) open(ctx context.Context, selection engine.Selection) error {
 
 // openProject is open for a project that is loaded already.
 func (s *session) openProject(ctx context.Context, project *engine.Project) error {
-	s.project, s.name = project, project.Name()
+	s.files, s.project = project, project
+	s.name = s.nameOf(project.Name())
 	if err := s.connect(); err != nil {
 		return err
 	}
-	if err := s.compile(ctx, nil); err != nil {
+	if err := s.compile(ctx); err != nil {
 		return err
+	} else if s.Lineage != "" {
+		return s.branchOff(ctx)
 	}
 	return s.look(ctx, sourcesOf(s.compiled.Volumes))
 }
@@ -176,14 +200,14 @@ func (s *session) find(ctx context.Context) error {
 		}
 		return unreadable
 	}
-	s.name, s.project, s.compiled = cmp.Or(s.name, s.Files.Name, os.Getenv("COMPOSE_PROJECT_NAME")), nil, nil
+	s.name, s.project, s.compiled = cmp.Or(s.name, s.nameOf(cmp.Or(s.Files.Name, os.Getenv("COMPOSE_PROJECT_NAME")))), nil, nil
 	if s.host == nil && s.connect() != nil {
 		return unreadable
 	}
 	if err := s.look(ctx, nil); err != nil {
 		return err
 	}
-	here := decide.Filter(s.world.View.Books, func(b ledger.Book) bool { return b.Owner.Root == s.folder() })
+	here := decide.Filter(s.world.View.Books, func(b ledger.Book) bool { return b.Owner.Root == s.folder() && b.Owner.Lineage == s.Lineage })
 	if s.name == "" && len(here) == 1 {
 		s.name = here[0].Project
 		if err := s.reload(ctx); err != nil {

@@ -25,15 +25,19 @@ func Snapshot(ctx context.Context, o Options, name string) (*receipt.Receipt, er
 		if err := s.findManaged(ctx); err != nil {
 			return err
 		}
-		running := slices.ContainsFunc(s.world.Own(), func(c facts.Container) bool { return c.Running })
-		if err := s.take(ctx, decide.Deploy, outfit{gate: true, volumes: s.liveVolumes(), freezer: running}); err != nil {
-			return err
-		}
-		if err := s.checkSnapshot(ctx, name); err != nil {
-			return err
-		}
-		return s.snapshot(ctx, name)
+		return s.lockAndSnapshot(ctx, captureRequest{reason: "snapshot", name: name})
 	})
+}
+
+func (s *session) lockAndSnapshot(ctx context.Context, request captureRequest) error {
+	running := slices.ContainsFunc(s.world.Own(), func(c facts.Container) bool { return c.Running })
+	if err := s.take(ctx, decide.Deploy, outfit{gate: true, volumes: s.liveVolumes(), freezer: running}); err != nil {
+		return err
+	}
+	if err := s.checkSnapshot(ctx, request.name); err != nil {
+		return err
+	}
+	return s.snapshot(ctx, request)
 }
 
 func (s *session) checkSnapshot(ctx context.Context, name string) error {
@@ -59,11 +63,11 @@ func (s *session) checkSnapshot(ctx context.Context, name string) error {
 	return cmp.Or(err, refusals.Err())
 }
 
-func (s *session) snapshot(ctx context.Context, name string) error {
+func (s *session) snapshot(ctx context.Context, request captureRequest) error {
 	if err := s.begin(ctx); err != nil {
 		return err
 	}
-	c, err := s.openCapture(ctx, captureRequest{reason: "snapshot", name: name})
+	c, err := s.openCapture(ctx, request)
 	defer c.close(ctx)
 	if err != nil {
 		return err

@@ -24,6 +24,7 @@ func Status(ctx context.Context, o Options) (*receipt.Receipt, error) {
 		problems := decide.Ownership(s.world, s.claimant(), decide.Deploy)
 		s.out.Vault = s.host.VaultPath()
 		s.describeContainers()
+		s.describeLineages()
 		if book := s.book(); !book.Managed() || book.Damage != "" {
 			return problems.Err()
 		}

@@ -23,7 +23,7 @@ func EjectAll(ctx context.Context, o Options, deleteVault bool) (*receipt.Receip
 		}
 		var names []string
 		for _, book := range s.world.View.Books {
-			if book.Managed() {
+			if book.Managed() && (book.Owner.Lineage == "" || len(book.Live()) > 0 || book.Owner.Outcome != ledger.Down) {
 				names = append(names, book.Project)
 			}
 		}
@@ -35,7 +35,7 @@ func EjectAll(ctx context.Context, o Options, deleteVault bool) (*receipt.Receip
 		}
 		// No project is touched while any would refuse.
 		for _, name := range names {
-			err := s.inProject(ctx, name, func(other *session) error {
+			err := s.inProject(ctx, name, "eject", func(other *session) error {
 				_, _, err := other.decideEject(ctx)
 				return err
 			})
@@ -44,7 +44,7 @@ func EjectAll(ctx context.Context, o Options, deleteVault bool) (*receipt.Receip
 			}
 		}
 		for _, name := range names {
-			if err := s.inProject(ctx, name, func(other *session) error { return other.eject(ctx, decide.Move) }); err != nil {
+			if err := s.inProject(ctx, name, "eject", func(other *session) error { return other.eject(ctx, decide.Move) }); err != nil {
 				return err
 			}
 			s.note("project %s is plain Compose's again", name)
@@ -54,9 +54,11 @@ func EjectAll(ctx context.Context, o Options, deleteVault bool) (*receipt.Receip
 }
 
 // inProject runs fn in a session on another project, which is known by its ledger alone.
-func (s *session) inProject(ctx context.Context, name string, fn func(*session) error) error {
-	out, err := run(ctx, s.Options, "eject", func(other *session) error {
-		other.name = name
+func (s *session) inProject(ctx context.Context, name, command string, fn func(*session) error) error {
+	o := s.Options
+	o.Files.Name, o.Lineage = name, s.world.View.Book(name).Owner.Lineage
+	out, err := run(ctx, o, command, func(other *session) error {
+		other.name, other.inner = name, true
 		if err := other.connect(); err != nil {
 			return err
 		}
@@ -72,6 +74,9 @@ func (s *session) inProject(ctx context.Context, name string, fn func(*session) 
 	refusals, _ := errors.AsType[fault.Refusals](err)
 	for _, refusal := range refusals {
 		pointAt(refusal.WaysOut, s.world.View.Book(name))
+		if s.Lineage != "" && o.Lineage == "" {
+			inMain(refusal.WaysOut)
+		}
 	}
 	return err
 }

@@ -24,6 +24,12 @@ type UpOptions struct {
 	RenewAnonVolumes  bool
 	New               bool
 	RollbackOnFailure bool
+	// Clone replaces a lineage's data by a copy of main's: of now, or as ClonePoint has it.
+	Clone      bool
+	ClonePoint string
+	// Rehearse deploys only what has passed a rehearsal.
+	Rehearse bool
+	RehearseOptions
 }
 
 // rollout is one run of the deploy pipeline: `up`, `mv`, `restore` and
@@ -45,7 +51,7 @@ type rollout struct {
 
 func (s *session) rolloutOfFiles(o UpOptions) *rollout {
 	r := &rollout{session: s, power: decide.Deploy, source: s.project}
-	r.intent = decide.Intent{RemoveOrphans: o.RemoveOrphans || s.project.Switch("COMPOSE_REMOVE_ORPHANS"), RenewUnnamed: o.RenewAnonVolumes}
+	r.intent = decide.Intent{RemoveOrphans: o.RemoveOrphans || s.project.Switch("COMPOSE_REMOVE_ORPHANS"), RenewUnnamed: o.RenewAnonVolumes, Of: s.files.Name(), Share: s.Allow.Volumes}
 	if o.ForceRecreate || o.RenewAnonVolumes {
 		if r.intent.Force = o.Services; len(o.Services) == 0 {
 			r.intent.Force = s.project.Services()
@@ -60,7 +66,7 @@ func (s *session) rolloutOfFiles(o UpOptions) *rollout {
 // Plan reports what Up would do, and changes nothing.
 func Plan(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) {
 	return run(ctx, o, "plan", func(s *session) error {
-		if err := s.open(ctx, up.Selection); err != nil {
+		if err := s.openToDeploy(ctx, &up); err != nil {
 			return err
 		}
 		if s.book().Unsettled() {
@@ -81,10 +87,16 @@ func Plan(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error
 // Up deploys the project, and waits until it is healthy.
 func Up(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) {
 	return run(ctx, o, "up", func(s *session) error {
-		if err := s.open(ctx, up.Selection); err != nil {
+		if err := s.openToDeploy(ctx, &up); err != nil {
 			return err
 		}
-		return s.rolloutOfFiles(up).deploy(ctx, up)
+		r := s.rolloutOfFiles(up)
+		if up.Rehearse {
+			if err := r.tryOnClone(ctx, up.RehearseOptions, true); err != nil {
+				return err
+			}
+		}
+		return r.deploy(ctx, up)
 	})
 }
 
@@ -108,6 +120,12 @@ func (r *rollout) decide(ctx context.Context) error {
 	if err := r.admit(r.power); err != nil {
 		return err
 	}
+	if r.wanted == nil {
+		if err := r.rebranch(ctx); err != nil {
+			return err
+		}
+		r.source = r.project
+	}
 	wanted := cmp.Or(r.wanted, r.compiled)
 	drift, err := r.engine.Drift(ctx, r.source, wanted, r.world.Containers)
 	if err != nil {
@@ -116,6 +134,9 @@ func (r *rollout) decide(ctx context.Context) error {
 	in := decide.Input{
 		World: r.world, Intent: r.intent, Plan: wanted, Dormant: r.source.Dormant(),
 		Outdated: drift.Outdated, MissingNetworks: drift.MissingNetworks, ChangedNetworks: drift.ChangedNetworks,
+	}
+	if err := r.adaptToClone(&in); err != nil {
+		return err
 	}
 	err = r.resolve(ctx, func() (*decide.Verdict, error) {
 		d, err := decide.Up(in)
@@ -137,24 +158,51 @@ func refused(err error) bool { return errors.As(err, new(fault.Refusals)) }
 // new image comes before any pull or build.
 func (r *rollout) run(ctx context.Context) error {
 	err := r.decide(ctx)
-	if err == nil && !r.project.Refreshes() {
-		if quiet, err := r.quiet(ctx); err != nil || quiet {
-			return err
-		}
+	if err == nil && !r.refreshes() && r.quiet(ctx) {
+		return nil
 	}
-	// Without the lock, a refusal may be only the sight of another client at work.
-	if r.vault != nil && (refused(err) || r.book().Unsettled()) {
-		err = r.decideUnderLock(ctx, outfit{gate: true})
-	}
-	if err != nil {
+	if err := r.reconsider(ctx, err); err != nil {
 		return err
 	}
-	if len(r.Unknown) > 0 || r.project.Refreshes() {
-		if err := r.engine.Fetch(ctx, r.project); err != nil {
-			return fmt.Errorf("pull and build: %w", err)
+	if err := r.fetch(ctx, r.engine.Fetch); err != nil {
+		return err
+	}
+	if err := r.beginClone(ctx); err != nil {
+		return err
+	}
+	if err := r.decideUnderLock(ctx, r.outfit()); err != nil || r.quiet(ctx) {
+		return err
+	}
+	return r.apply(ctx)
+}
+
+// reconsider takes the result of a decision made without the lock, where a
+// refusal may be only the sight of another client at work.
+func (r *rollout) reconsider(ctx context.Context, err error) error {
+	if r.vault != nil && (refused(err) || r.book().Unsettled()) {
+		return r.decideUnderLock(ctx, outfit{gate: r.Lineage == ""})
+	}
+	return err
+}
+
+// refreshes reports whether images that are there may yet be pulled or built. Rehearsed ones are not.
+func (r *rollout) refreshes() bool { return r.images == nil && r.project.Refreshes() }
+
+// fetch pulls and builds, if anything is to be, and compiles the plan again.
+func (r *rollout) fetch(ctx context.Context, how func(context.Context, *engine.Project) error) error {
+	if len(r.Unknown) > 0 || r.refreshes() {
+		if r.Lineage != "" { // its forwarders run the agent's image
+			if err := r.host.Install(ctx); err != nil {
+				return err
+			}
+		}
+		if r.Lineage != plan.RehearsalLineage {
+			if err := how(ctx, r.project); err != nil {
+				return fmt.Errorf("pull and build: %w", err)
+			}
 		}
 		r.Report.Step("fetched")
-		if err := r.compile(ctx, nil); err != nil {
+		if err := r.compile(ctx); err != nil {
 			return err
 		}
 	}
@@ -163,13 +211,7 @@ func (r *rollout) run(ctx context.Context) error {
 			return fmt.Errorf("service %s: the engine has no image %s, and it may not be pulled or built", s.Name, s.Image)
 		}
 	}
-	if err := r.decideUnderLock(ctx, r.outfit()); err != nil {
-		return err
-	}
-	if quiet, err := r.quiet(ctx); err != nil || quiet {
-		return err
-	}
-	return r.apply(ctx)
+	return nil
 }
 
 func (r *rollout) outfit() outfit {
@@ -187,12 +229,12 @@ func (r *rollout) decideUnderLock(ctx context.Context, o outfit) error {
 }
 
 // quiet reports whether there is nothing to do at all, not even to record.
-func (r *rollout) quiet(ctx context.Context) (bool, error) {
+func (r *rollout) quiet(ctx context.Context) bool {
 	book := r.book()
 	if !r.Idle() || !book.Managed() || book.Unsettled() || book.Owner.Outcome != ledger.Healthy || !r.Plan.Same(book.Plan) || r.intent.Carry && book.Owner.Root != r.Plan.Root ||
 		!r.host.Kept(r.name, book.Records) || !r.gateIs(r.gateFor(r.Plan, outside(r.Plan))) ||
 		slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Ailing && !outside(r.Plan)(c) }) {
-		return false, nil
+		return false
 	}
 	for _, record := range book.Live() {
 		next := decide.Attach(record, r.Plan)
@@ -200,19 +242,19 @@ func (r *rollout) quiet(ctx context.Context) (bool, error) {
 			next = decide.Observed(next, survey)
 		}
 		if !same(next, record) {
-			return false, nil
+			return false
 		}
 	}
 	r.describe()
 	r.remember(ctx, r.name, true)
-	return true, nil
+	return true
 }
 
 // describe puts the decision into the receipt.
 func (r *rollout) describe() {
 	out := r.out
 	out.Services, out.Volumes, out.Carried, out.Unknown = nil, nil, nil, r.Unknown
-	for _, note := range r.Notes {
+	for _, note := range slices.Concat(r.branchNotes(), r.Notes) {
 		r.note("%s", note)
 	}
 	for _, step := range r.Services {

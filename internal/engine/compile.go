@@ -141,7 +141,7 @@ func (p *Project) Compile(images map[string]*facts.Image, tracked map[string]boo
 		services[name] = compile.Service{Config: config, ImageName: image, Image: images[image]}
 	}
 	return compile.Compile(compile.Input{
-		Project: p.model, Root: p.Root, Explicit: p.Explicit, Order: p.order, Declared: p.declared,
+		Project: p.model, Root: p.Root, Explicit: p.Explicit, Lineage: p.lineage, Cloned: p.cloned, Order: p.order, Declared: p.declared,
 		Services: services, Tracked: tracked, Containers: containers,
 	})
 }

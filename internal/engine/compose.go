@@ -62,10 +62,10 @@ func (p *Project) deployable() *types.Project {
 		model.Volumes[key] = types.VolumeConfig{Name: v.Name, External: true}
 	}
 	for name, s := range model.Services {
-		s.CustomLabels = over(s.CustomLabels, types.Labels{
+		s.CustomLabels = over(types.Labels{
 			api.ProjectLabel: model.Name, api.ServiceLabel: name, api.VersionLabel: api.ComposeVersion, api.OneoffLabel: "False",
 			api.WorkingDirLabel: model.WorkingDir, api.ConfigFilesLabel: strings.Join(model.ComposeFiles, ","),
-		})
+		}, s.CustomLabels)
 		model.Services[name] = s
 	}
 	return model
@@ -118,7 +118,7 @@ func (e *Engine) Create(ctx context.Context, p *Project, planned *plan.Plan, rep
 	if err != nil {
 		return err
 	}
-	sdk, err := e.sdk(fitter)
+	sdk, err := e.sdk(p.unnamedOutside(fitter, planned))
 	if err != nil {
 		return err
 	}

@@ -72,6 +72,7 @@ func describeContainer(c container.Summary) facts.Container {
 		}
 	}
 	slices.SortFunc(f.Mounts, func(a, b plan.Mount) int { return cmp.Compare(a.Target, b.Target) })
+	f.Ports = publishedPorts(c, f.Service)
 	if c.NetworkSettings != nil {
 		for _, n := range c.NetworkSettings.Networks {
 			f.Networks = append(f.Networks, n.NetworkID)

@@ -56,6 +56,8 @@ type Project struct {
 	Explicit bool
 
 	model    *types.Project
+	lineage  string
+	cloned   bool
 	noBuild  bool
 	order    []string
 	declared map[string]bool

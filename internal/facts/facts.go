@@ -22,6 +22,8 @@ const (
 	LabelRole = "holdfast.role"
 	// LabelOwner holds the project that a keeper serves.
 	LabelOwner = "holdfast.project"
+	// LabelPort, with PORT/PROTOCOL after it, holds the SERVICE:PORT that a forwarder has behind that port.
+	LabelPort = "holdfast.port."
 )
 
 // Image is what a plan needs to know of an image.
@@ -86,7 +88,16 @@ type Container struct {
 	Ailing   bool
 	Mounts   []plan.Mount
 	Networks []string
+	Ports    []Port
 	Created  time.Time
+}
+
+// Port is a service's port, and where on the engine's host it is published.
+type Port struct {
+	Service  string `json:"service"`
+	Target   uint16 `json:"target"`
+	Protocol string `json:"protocol"`
+	Address  string `json:"address"`
 }
 
 // Uses reports whether the container has the source mounted.

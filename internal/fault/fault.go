@@ -24,6 +24,7 @@ const (
 	PathChanged     Code = "path-changed"
 	HostnameChanged Code = "hostname-changed"
 	OtherOwner      Code = "other-owner"
+	OtherLineage    Code = "other-lineage"
 	StrayWriter     Code = "stray-writer"
 	NetworkInUse    Code = "network-in-use"
 	LayerData       Code = "writable-layer"

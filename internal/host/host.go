@@ -132,8 +132,8 @@ func (h *Host) agentImage(ctx context.Context) (string, error) {
 	return h.image, err
 }
 
-// install keeps the agent's image on the engine, for keepers.
-func (h *Host) install(ctx context.Context) error {
+// Install keeps the agent's image on the engine, for containers that stay.
+func (h *Host) Install(ctx context.Context) error {
 	image, err := h.agentImage(ctx)
 	if err != nil || image == h.Version {
 		return err

@@ -80,7 +80,7 @@ func (h *Host) Keep(ctx context.Context, project string, records []enroll.Record
 	if err := h.Refresh(ctx); err != nil || h.Kept(project, records) {
 		return nil, err
 	}
-	if err := h.install(ctx); err != nil {
+	if err := h.Install(ctx); err != nil {
 		return nil, err
 	}
 	want, have := h.keepers(project, records), h.keepersOf(project)

@@ -79,11 +79,12 @@ func (h *Host) FindVault(ctx context.Context, project string, sources []plan.Sou
 			return nil, ledger.View{}, fmt.Errorf("open the vault: %w", err)
 		}
 		view, err := agent.Read.On(ctx, w.Client, project)
-		if errors.Is(err, store.ErrCorrupt) {
+		switch {
+		case errors.Is(err, store.ErrCorrupt):
 			return nil, view, fault.Refuse(h.identityDamaged(err))
-		} else if err != nil {
+		case err != nil:
 			return nil, view, fmt.Errorf("%s: %w", h.VaultPath(), err)
-		} else if view.Vault == "" {
+		case view.Vault == "":
 			if err := h.Dismiss(func(other *Worker) bool { return other == w }); err != nil {
 				return nil, view, err
 			}

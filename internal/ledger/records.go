@@ -58,6 +58,10 @@ type Owner struct {
 	Root   string
 	Folder mark.Identity
 	Shape  string
+	// Lineage is empty for main. Of is then too, and else names the project that it is a lineage of.
+	Lineage, Of string
+	// Kept is set for a rehearsal that is to stay after its command.
+	Kept bool
 	// Former lists earlier names that may still be on containers.
 	Former     []string
 	Generation uint64

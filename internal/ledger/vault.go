@@ -27,6 +27,9 @@ func (v Vault) path(parts ...string) string {
 // Folder is where an owner's ledger and restore points are.
 func (v Vault) Folder(project string) string { return v.path("owners", project) }
 
+// Copies is where a lineage has binds of its own, in place of the project's.
+func (v Vault) Copies(project string) string { return v.path("copies", project) }
+
 func (v Vault) ledger(project string) string { return filepath.Join(v.Folder(project), "ledger") }
 
 // within runs fn on a folder of records, opened by store.Open or store.Create.

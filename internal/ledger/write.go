@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -170,6 +171,27 @@ func (v Vault) Rename(lease Lease, project string) error {
 		return err
 	}
 	return v.move(v.Folder(lease.Project), v.Folder(project))
+}
+
+// EraseCopies deletes a lineage's own binds.
+func (v Vault) EraseCopies(lease Lease) error {
+	if err := v.Check(lease); err != nil {
+		return err
+	}
+	return os.RemoveAll(v.Copies(lease.Project))
+}
+
+// Forget deletes all that the vault has of a lineage. The ledger is moved away
+// first, so that a crash leaves no part of one.
+func (v Vault) Forget(lease Lease) error {
+	if err := v.EraseCopies(lease); err != nil {
+		return err
+	}
+	bin := v.Copies(lease.Project)
+	if err := os.MkdirAll(filepath.Dir(bin), 0o700); err != nil {
+		return err
+	}
+	return errors.Join(v.move(v.Folder(lease.Project), bin), os.RemoveAll(bin))
 }
 
 // SetAside moves a damaged ledger out of the way, and leaves the owner's

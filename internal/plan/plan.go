@@ -6,11 +6,16 @@ import (
 	"slices"
 )
 
-// MainLineage is the lineage that holds a project's real data.
-const MainLineage = "main"
+// The lineages that have a meaning of their own. Main holds a project's real data.
+const (
+	MainLineage      = "main"
+	DevLineage       = "dev"
+	RehearsalLineage = "rehearsal"
+)
 
 // Owner is a project and a lineage.
 type Owner struct {
+	// Project is the name that Compose sees, which outside main has the lineage in it.
 	Project string
 	Lineage string
 }
@@ -174,6 +179,8 @@ type Plan struct {
 	Root string
 	// Explicit is set if the project's name does not come from its folder.
 	Explicit bool
+	// Cloned is set if its data began as a copy of another lineage's.
+	Cloned bool
 	// Shape is a digest of the services and their storage that leaves out the
 	// project's name and folder. Copies of a project share it.
 	Shape string
@@ -198,6 +205,19 @@ func (p *Plan) Volume(source Source) *Volume {
 		return nil
 	}
 	return find(p.Volumes, func(v *Volume) bool { return v.Source == source })
+}
+
+// Counterpart returns the volume that a service has where it has a mount in
+// another plan, or nil. The plan may be nil.
+func (p *Plan) Counterpart(service string, m Mount) *Volume {
+	if s := p.Service(service); s != nil {
+		for _, own := range s.MountsOf(max(1, m.Replica)) {
+			if own.Target == m.Target && own.Subpath == m.Subpath {
+				return p.Volume(own.Source)
+			}
+		}
+	}
+	return nil
 }
 
 // find copies no item, which would take most of its time.

@@ -14,9 +14,11 @@ var hostPaths = []string{
 
 // IsSystem reports whether a host path is a socket or part of the host itself.
 func IsSystem(p string) bool {
-	socket := strings.HasSuffix(p, ".sock") || strings.HasSuffix(p, ".socket")
-	return socket || slices.Contains(hostPaths, p) || Within(p, "/proc", "/sys", "/dev", "/usr/share/zoneinfo")
+	return IsSocket(p) || slices.Contains(hostPaths, p) || Within(p, "/proc", "/sys", "/dev", "/usr/share/zoneinfo")
 }
+
+// IsSocket reports whether a path is named as a socket is.
+func IsSocket(p string) bool { return strings.HasSuffix(p, ".sock") || strings.HasSuffix(p, ".socket") }
 
 // IsRuntime reports whether p lies in /run, and not on a disk mounted there.
 func IsRuntime(p string) bool {

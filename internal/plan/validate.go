@@ -49,7 +49,16 @@ func (o Owner) Validate() error {
 	if len(o.Project) > 128 || CheckVolumeName(o.DerivedName("")) != nil {
 		return fmt.Errorf("%q is not a valid project name of at most 128 characters", o.Project)
 	}
-	return store.OneOf(o.Lineage, MainLineage)
+	return CheckLineage(o.Lineage)
+}
+
+// CheckLineage holds a lineage's name to what can be part of a project's and an image's.
+func CheckLineage(name string) error {
+	const longest = 32
+	if name == "" || len(name) > longest || name != strings.ToLower(slug(name, longest)) {
+		return fmt.Errorf("%q is not a valid lineage: use up to %d small letters and digits, with single dashes between words", name, longest)
+	}
+	return nil
 }
 
 func checkPath(p string) error {

@@ -3,6 +3,7 @@
 package receipt
 
 import (
+	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
@@ -21,6 +22,7 @@ type Receipt struct {
 	Error  string `json:"error,omitempty"`
 
 	Project    string `json:"project,omitempty"`
+	Lineage    string `json:"lineage,omitempty"`
 	Root       string `json:"root,omitempty"`
 	Generation uint64 `json:"generation,omitempty"`
 	// State is the owner's last outcome, or "unmanaged".
@@ -32,6 +34,8 @@ type Receipt struct {
 	Services []Service `json:"services,omitempty"`
 	Volumes  []Volume  `json:"volumes,omitempty"`
 	Carried  []string  `json:"carried,omitempty"`
+	// Ports are listed for a lineage other than main, since Docker chose them.
+	Ports []facts.Port `json:"ports,omitempty"`
 	// RetiredVolumes and SkippedVolumes are names; Volumes has the reasons.
 	RetiredVolumes []string `json:"retired_volumes,omitzero"`
 	SkippedVolumes []string `json:"skipped_volumes,omitzero"`
@@ -53,6 +57,10 @@ type Receipt struct {
 	// Restic is the command that opens the repository with restic.
 	Restic string `json:"restic,omitempty"`
 
+	// Cloned is the restore point that a lineage's data was copied from.
+	Cloned    *point.Point `json:"cloned,omitempty"`
+	Rehearsal *Rehearsal   `json:"rehearsal,omitempty"`
+
 	Findings []Finding `json:"findings,omitzero"`
 
 	Sealed *Sealed `json:"sealed,omitempty"`
@@ -62,6 +70,18 @@ type Receipt struct {
 	Refusals fault.Refusals `json:"refusals,omitempty"`
 	Logs     []string       `json:"logs,omitempty"`
 	WaysOut  []fault.WayOut `json:"ways_out,omitempty"`
+}
+
+// Rehearsal is how a rehearsal went.
+type Rehearsal struct {
+	// Project is the name under which it ran.
+	Project string `json:"project"`
+	Passed  bool   `json:"passed"`
+	Kept    bool   `json:"kept"`
+	// The times are those of the clone, of the start until healthy, and of the check.
+	CloneMillis int64 `json:"clone_ms"`
+	StartMillis int64 `json:"start_ms"`
+	CheckMillis int64 `json:"check_ms"`
 }
 
 // Service is what happens to a service, or for status how it is.

@@ -40,6 +40,12 @@ func describe(w io.Writer, r *receipt.Receipt, status int) {
 	case "seal":
 		sealed(w, r.Sealed)
 	}
+	if r.Rehearsal != nil && status != Refused {
+		changes(w, r)
+	}
+	if status != Refused {
+		ports(w, r)
+	}
 	if status != Refused || r.Command == "plan" || r.Command == "status" || r.Changed {
 		for _, note := range r.Notes {
 			paragraph(w, "note: ", note)
@@ -174,6 +180,10 @@ func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
 	if p := r.RestorePoint; p != nil && r.Command != "status" {
 		say("Restore point %s holds %s, and added %s to the vault.", p.Short(), size(p.Bytes), size(r.AddedBytes))
 	}
+	if r.Cloned != nil && r.Rehearsal == nil {
+		say("Its data is a copy of restore point %s of %s.", r.Cloned.Short(), when(*r.Cloned))
+	}
+	rehearsal(w, r.Rehearsal)
 	if !succeeded {
 		return
 	}
@@ -196,11 +206,12 @@ func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
 			say("`holdfast rollback` undoes this.")
 		}
 	case "up", "mv", "adopt", "run":
-		if r.Command == "adopt" && r.Services == nil {
+		switch {
+		case r.Command == "adopt" && r.Services == nil:
 			say("%s is adopted; nothing was restarted.", r.Project)
-		} else if r.Changed {
+		case r.Changed:
 			say("%s is up, in generation %d.", r.Project, r.Generation)
-		} else {
+		default:
 			say("%s is up to date, in generation %d.", r.Project, r.Generation)
 		}
 	case "down":

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/receipt"
@@ -50,7 +51,7 @@ func TestForeignTextCannotActOnATerminal(t *testing.T) {
 		&fault.Failure{Err: errors.New(hostile), Logs: []string{hostile}},
 	} {
 		_, out, errOut := finish(false, r, err)
-		if text := out + errOut; strings.ContainsAny(text, "\x1b\r\u202e\xff") || !strings.Contains(text, `a\x1b[2J`) {
+		if text := out + errOut; strings.ContainsAny(text, "\x1b\r\u202e") || !utf8.ValidString(text) || !strings.Contains(text, `a\x1b[2J`) {
 			t.Errorf("printed %q", text)
 		}
 	}

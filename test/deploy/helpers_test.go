@@ -36,7 +36,7 @@ func report(p *testbed.Project, status int, args ...string) (r receipt.Receipt) 
 }
 
 // refusal asserts that a command refuses, and says all that a refusal must.
-func refusal(t *testing.T, p *testbed.Project, code fault.Code, subject string, args ...string) fault.Refusal {
+func refusal(t *testing.T, p *testbed.Project, code fault.Code, subject string, args ...string) {
 	t.Helper()
 	all := report(p, 3, args...).Refusals
 	i := slices.IndexFunc(all, func(r fault.Refusal) bool { return r.Code == code && r.Subject == subject })
@@ -47,7 +47,6 @@ func refusal(t *testing.T, p *testbed.Project, code fault.Code, subject string, 
 	if r.Expected == "" || r.Found == "" || !slices.ContainsFunc(r.WaysOut, func(w fault.WayOut) bool { return w.Command != "" }) {
 		t.Fatalf("the refusal lacks what was expected, what was found or a command: %+v", r)
 	}
-	return r
 }
 
 func equal(t *testing.T, what, got, want string) {

@@ -42,6 +42,8 @@ func (s *server) serveLedger() {
 		return vault.Publish(ctx, a.Lease, a.Value.Plan, a.Value.Rendered)
 	})
 	wire.Act(s.calls, agent.Rename, func(_ context.Context, a agent.Leased[string]) error { return vault.Rename(a.Lease, a.Value) })
+	wire.Act(s.calls, agent.EraseCopies, func(_ context.Context, lease ledger.Lease) error { return vault.EraseCopies(lease) })
+	wire.Act(s.calls, agent.Forget, func(_ context.Context, lease ledger.Lease) error { return vault.Forget(lease) })
 	wire.Act(s.calls, agent.Erase, func(context.Context, agent.None) error { return emptyFolder(agent.VaultDir) })
 }
 

@@ -52,6 +52,12 @@ func rewind(ctx context.Context, r agent.Rewind, dryRun bool) (archive.Changes, 
 	return at(ctx, r.Project, r.Snapshot, func(from *repo.Repo, id repo.ID) (archive.Changes, error) {
 		target := source(r.Tree)
 		options := archive.RestoreOptions{Path: r.Path, DryRun: dryRun, Check: r.Check, WorkDir: workDir(r.Project), Progress: reporter(ctx)}
+		if r.Foreign {
+			options.WorkDir = ""
+		}
+		if r.Like != nil && !dryRun {
+			archive.Share(ctx, agent.Path(*r.Like), target.Path, target.Exclude)
+		}
 		if r.Absent && dryRun {
 			target.Path, options.WorkDir = "/absent", ""
 		} else if r.Into != "" {

@@ -97,7 +97,7 @@ func copyPlace(ctx context.Context, m agent.Move) error {
 	if err := makeParents(to, from); err != nil {
 		return err
 	}
-	return archive.Copy(ctx, from, to, archive.CopyOptions{Progress: reporter(ctx)})
+	return archive.Copy(ctx, from, to, archive.CopyOptions{Exclude: m.Spare, Progress: reporter(ctx)})
 }
 
 // makeParents makes the folders above path, for the owner of model.
@@ -209,8 +209,8 @@ func empty(_ context.Context, place plan.Place) error {
 	}
 	if place.Path != "" {
 		err = os.RemoveAll(path)
-	} else {
-		err = emptyFolder(path)
+	} else if err = emptyFolder(path); errors.Is(err, unix.ENOTDIR) {
+		err = os.Truncate(path, 0)
 	}
 	return errors.Join(err, syncAll(agent.Path(place.Source)))
 }

@@ -1,0 +1,2 @@
+// Package lineage tests dev, clones and rehearsals beside a running main, on real engines.
+package lineage
