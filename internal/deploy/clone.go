@@ -9,11 +9,9 @@ import (
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/decide"
-	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/host"
-	"github.com/holdfast/holdfast/internal/mark"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 )
@@ -163,19 +161,9 @@ func (r *rollout) beginClone(ctx context.Context) error {
 	if err := r.decideUnderLock(ctx, outfit{}); err != nil {
 		return err
 	}
-	var removal *decide.Removal
-	if len(r.book().Live())+len(r.world.Own()) > 0 {
-		var err error
-		if err := r.admit(max(r.power, decide.Discard)); err != nil {
-			return err
-		} else if removal, err = r.decideTeardown(ctx, r.everything()); err != nil {
-			return err
-		} else if len(removal.Discards) > 0 {
-			err = r.confirm("Replace this data of lineage "+r.Lineage+" by a copy of main's?", removal.Discards)
-		}
-		if err != nil {
-			return err
-		}
+	removal, err := r.decideOnPresentData(ctx)
+	if err != nil {
+		return err
 	}
 	if c.stored == nil && r.Lineage != plan.RehearsalLineage {
 		if err := r.openOriginalPoint(ctx); err != nil {
@@ -191,7 +179,25 @@ func (r *rollout) beginClone(ctx context.Context) error {
 		return err
 	}
 	c.begun = true
+	// They would go on seeing the copies that are deleted.
+	if err := r.host.Dismiss(func(w *host.Worker) bool { return !w.Pinned && removal != nil }); err != nil {
+		return err
+	}
 	return agent.EraseCopies.Do(ctx, r.vault.Client, r.lease)
+}
+
+// decideOnPresentData returns the removal of all that the lineage has, once that is agreed to, or nil if it has nothing.
+func (r *rollout) decideOnPresentData(ctx context.Context) (*decide.Removal, error) {
+	if len(r.book().Live())+len(r.world.Own()) == 0 {
+		return nil, nil
+	} else if err := r.admit(max(r.power, decide.Discard)); err != nil {
+		return nil, err
+	}
+	removal, err := r.decideTeardown(ctx, r.everything())
+	if err != nil || len(removal.Discards) == 0 {
+		return removal, err
+	}
+	return removal, r.confirm("Replace this data of lineage "+r.Lineage+" by a copy of main's?", removal.Discards)
 }
 
 func (s *session) everything() decide.Teardown {
@@ -202,151 +208,4 @@ func (s *session) removeUnasked(ctx context.Context, removal *decide.Removal) er
 	defer func(yes bool) { s.Yes = yes }(s.Yes)
 	s.Yes = true
 	return s.remove(ctx, removal)
-}
-
-// originalOf returns the source that one of a clone's volumes is a copy of.
-func (r *rollout) originalOf(v plan.Volume) (plan.Source, bool) {
-	if !v.Origin.Unnamed() {
-		source, copied := r.branch.Originals[v.Source]
-		return source, copied
-	}
-	for _, s := range r.Plan.Services {
-		for _, m := range s.Mounts {
-			if theirs := r.clone.original.Counterpart(s.Name, m); m.Source == v.Source && m.Lender == "" && theirs != nil {
-				return theirs.Source, true
-			}
-		}
-	}
-	return plan.Source{}, false
-}
-
-// chooseFills finds what each of a clone's new volumes starts with.
-func (r *rollout) chooseFills(ctx context.Context) error {
-	c := r.clone
-	if c == nil || r.rewind != nil {
-		return nil
-	}
-	for _, v := range r.Plan.Volumes {
-		from, copied := r.originalOf(v)
-		if !copied || r.branch == nil || !c.anew && (r.book().Record(v.Source) != nil || !v.Class.Guarded()) {
-			continue
-		}
-		if !c.anew && c.stored == nil && r.world.View.Book(c.from) != nil {
-			if err := r.openOriginalPoint(ctx); err != nil {
-				return err
-			}
-		}
-		f := fill{to: v.Source, from: from, file: c.surveys[from].Root.Type == mark.File, spare: r.nestedCopies(v)}
-		_, exists := r.host.Volumes[from.Name]
-		record := r.world.View.Book(c.from).Record(from)
-		if f.stored = c.storedVolume(from); f.stored != nil {
-			f.file, r.out.Cloned = f.stored.Type == mark.File, &c.stored.point
-		} else if record.Live() && record.Volume.Class.Durable() {
-			r.note("%s is not in the restore point, so the clone's starts empty", from)
-			continue
-		} else if !exists && c.surveys[from].Presence != facts.Present {
-			continue
-		}
-		if c.fills = append(c.fills, f); v.Origin == plan.Bind && !slices.Contains(r.MakeFolders, v.Source) {
-			r.MakeFolders = append(r.MakeFolders, v.Source)
-		}
-	}
-	return nil
-}
-
-func (c *clone) storedVolume(source plan.Source) *point.Volume {
-	if c.stored != nil {
-		for i, v := range c.stored.manifest.Volumes {
-			if v.Source == source && !v.Broken {
-				return &c.stored.manifest.Volumes[i]
-			}
-		}
-	}
-	return nil
-}
-
-// nestedCopies lists the paths in a copied bind that are other volumes of the clone.
-func (r *rollout) nestedCopies(v plan.Volume) []string {
-	var paths []string
-	for _, other := range r.Plan.Volumes {
-		paths = append(paths, other.Backing)
-	}
-	return below(v, paths)
-}
-
-// fillClone copies the data in. The volumes are closed meanwhile, and emptied again if it does not finish.
-func (r *rollout) fillClone(ctx context.Context) error {
-	if r.clone == nil || len(r.clone.fills) == 0 {
-		return nil
-	}
-	need, works := r.need(host.Write), map[plan.Source][]enroll.Work{}
-	for _, f := range r.clone.fills {
-		need.Sources[f.to], works[f.to] = host.Write, []enroll.Work{{Kind: enroll.Filling}}
-		if len(r.host.Existing([]plan.Source{f.from})) > 0 {
-			need.Sources[f.from] = host.Read
-		}
-	}
-	worker, err := r.host.Worker(ctx, need)
-	if err != nil {
-		return err
-	}
-	if err := r.checkRoomForClone(ctx, worker); err != nil {
-		return err
-	}
-	if err := r.addWork(ctx, works); err != nil {
-		return err
-	}
-	if err := r.admitCurrent(ctx); err != nil {
-		return err
-	}
-	for _, f := range r.clone.fills {
-		if err := r.fillOne(ctx, worker, f); err != nil {
-			return fmt.Errorf("clone %s: %w", f.from, err)
-		}
-	}
-	r.Report.Step("cloned")
-	return nil
-}
-
-// checkRoomForClone keeps a clone from filling the disk that main lives on. It counts on no reflink.
-func (r *rollout) checkRoomForClone(ctx context.Context, worker *host.Worker) error {
-	c := r.clone
-	if c.stored == nil {
-		return nil
-	}
-	disk, err := agent.DiskOf.On(ctx, worker.Client, c.fills[0].to)
-	if err != nil {
-		return err
-	}
-	const spareShare = 4
-	if needs := c.stored.point.Bytes + c.stored.point.Bytes/spareShare; c.anew && needs > disk.Free {
-		return fault.Refuse(fault.Refusal{
-			Code: fault.NoSpace, Subject: r.name, Cause: "a clone does not fit on the engine's disk without crowding it",
-			Expected: "room for about " + size(needs), Found: size(disk.Free) + " free", WaysOut: []fault.WayOut{{When: "Once there is room", Again: []string{}}},
-		})
-	}
-	return nil
-}
-
-func (r *rollout) fillOne(ctx context.Context, worker *host.Worker, f fill) (err error) {
-	progress := r.watch("Cloning " + f.from.Name)
-	switch {
-	case !worker.Has(f.to), f.stored == nil && !worker.Has(f.from):
-		return errors.New("it cannot be mounted")
-	case f.stored == nil:
-		// What Holdfast and the engine keep inside a bind is no part of it.
-		spare := append(f.spare, below(plan.Volume{Backing: f.from.Name}, []string{r.host.VaultPath(), r.host.Info.DataRoot})...)
-		_, err = agent.Copy.Watched(ctx, worker.Client, agent.Under(r.lease, agent.Move{From: plan.Place{Source: f.from}, To: plan.Place{Source: f.to}, Spare: spare}), progress)
-	default:
-		request := r.clone.request(f)
-		if worker.Has(f.from) {
-			request.Like = &f.from
-		}
-		_, err = agent.Restore.Watched(ctx, worker.Client, agent.Under(r.lease, request), progress)
-	}
-	return err
-}
-
-func (c *clone) request(f fill) agent.Rewind {
-	return agent.Rewind{Project: c.from, Snapshot: c.stored.point.ID, Foreign: true, Tree: agent.Tree{Source: f.to, Name: f.stored.Name(), Spare: f.spare}}
 }

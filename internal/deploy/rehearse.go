@@ -1,25 +1,17 @@
 package deploy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/decide"
-	"github.com/holdfast/holdfast/internal/durable"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/host"
-	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
 )
@@ -171,49 +163,6 @@ func explainRehearsal(err error, report *receipt.Rehearsal) error {
 	return failure
 }
 
-func (s *session) checkFile(stateDir string) string {
-	return filepath.Join(cmp.Or(stateDir, os.TempDir()), s.name+".yaml")
-}
-
-var notInVariable = regexp.MustCompile(`[^A-Z0-9]`)
-
-// check runs the user's command, in which plain Compose means the rehearsal.
-func (s *session) check(ctx context.Context, command, stateDir string) error {
-	// With the project's own files, `docker compose run` would mount main's binds.
-	text, err := s.project.ComposeFile()
-	file := s.checkFile(stateDir)
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(file), 0o700), os.RemoveAll(file)); err != nil {
-		return err
-	}
-	defer os.Remove(file) //nolint:errcheck // dispose tries again
-	if err := durable.WriteFile(file, text, 0o600); err != nil {
-		return err
-	}
-	var output tail
-	cmd := exec.CommandContext(ctx, "sh", "-c", command)
-	cmd.Stdout, cmd.WaitDelay = &output, time.Second
-	cmd.Stderr, cmd.Env = cmd.Stdout, append(os.Environ(), "COMPOSE_PROJECT_NAME="+s.name, "COMPOSE_FILE="+file)
-	for _, port := range s.ports() {
-		cmd.Env = append(cmd.Env, fmt.Sprintf("HOLDFAST_PORT_%s_%d=%s", notInVariable.ReplaceAllString(strings.ToUpper(port.Service), "_"), port.Target, port.Address))
-	}
-	s.Report.Say("Running the check")
-	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		lines := strings.FieldsFunc(s.project.Redact(string(output.text)), func(r rune) bool { return r == '\n' })
-		return cmp.Or(ctx.Err(), error(&fault.Failure{Err: fmt.Errorf("the check ended with %w", err), Logs: lines[max(0, len(lines)-logLines):]}))
-	}
-	// The check may be what brought a service down.
-	return s.firstIll(ctx, s.book().Plan)
-}
-
-// tail keeps the end of what is written to it.
-type tail struct{ text []byte }
-
-func (t *tail) Write(p []byte) (int, error) {
-	const keep = 64 << 10
-	t.text = append(t.text[max(0, len(t.text)-keep):], p...)
-	return len(p), nil
-}
-
 // describeUpgrade reports how the clone's data differs from what it started with.
 func (s *session) describeUpgrade(ctx context.Context) {
 	const listed = 10
@@ -235,90 +184,6 @@ func (s *session) describeUpgrade(ctx context.Context) {
 		}
 		if err != nil {
 			s.note("what changed in %s is not known: %v", f.from, err)
-		}
-	}
-}
-
-// wrapUp keeps a rehearsal, or clears it away.
-func (s *session) wrapUp(ctx context.Context, keep bool, stateDir string) error {
-	switch {
-	case keep:
-		return s.updateOwner(ctx, func(o *ledger.Owner) { o.Kept = true })
-	case s.lease.Fence == 0:
-		return nil // it was refused before it began
-	}
-	out := *s.out
-	s.StateDir = stateDir
-	err := s.dispose(ctx)
-	if *s.out = out; err != nil {
-		return fmt.Errorf("clear the rehearsal away: %w", err)
-	}
-	return nil
-}
-
-// dispose removes a rehearsal, with its data and its ledger.
-func (s *session) dispose(ctx context.Context) error {
-	if s.book() == nil && !s.locked {
-		return nil
-	}
-	s.Yes, s.Grace, s.Report = true, new(time.Duration), quietly{s.Report}
-	if err := s.take(ctx, decide.Move, outfit{}); err != nil {
-		return err
-	}
-	if s.book().Managed() {
-		if err := s.tearDown(ctx, s.everything()); err != nil {
-			return err
-		}
-	}
-	if err := errors.Join(s.begin(ctx), os.RemoveAll(s.checkFile(s.StateDir))); err != nil {
-		return err
-	}
-	s.out.Notes, s.out.Killed, s.world.Book = nil, nil, nil
-	return agent.Forget.Do(ctx, s.vault.Client, s.lease)
-}
-
-// quietly leaves out the engine's events.
-type quietly struct{ Reporter }
-
-func (quietly) Event(string, string) {}
-
-func abandoned(b ledger.Book) bool { return b.Owner.Lineage == plan.RehearsalLineage && !b.Owner.Kept }
-
-// Tidy removes the project's rehearsal if its command was killed.
-func Tidy(ctx context.Context, o Options) (*receipt.Receipt, error) {
-	o.Lineage = plan.RehearsalLineage
-	return run(ctx, o, "down", func(s *session) error {
-		if err := s.find(ctx); err != nil {
-			return err
-		}
-		return s.disposeIfAbandoned(ctx)
-	})
-}
-
-func (s *session) disposeIfAbandoned(ctx context.Context) error {
-	if s.book() == nil {
-		return nil
-	} else if err := s.lock(ctx, outfit{}); err != nil || s.book() == nil || !abandoned(*s.book()) {
-		return err
-	}
-	return s.dispose(ctx)
-}
-
-// sweep does the same at the end of another command, in case that was lost too.
-func (s *session) sweep(ctx context.Context) {
-	if s.inner || s.world == nil || s.out.Rehearsal != nil {
-		return
-	}
-	for _, b := range s.world.View.Books {
-		if b.Owner.Of != s.name || !abandoned(b) {
-			continue
-		}
-		err := s.inProject(ctx, b.Project, "down", func(other *session) error {
-			other.LockWait = 0 // a rehearsal that holds its lock is alive
-			return other.disposeIfAbandoned(ctx)
-		})
-		if err != nil && !refused(err) {
-			s.Report.Warn("what a rehearsal left was not removed: " + err.Error())
 		}
 	}
 }

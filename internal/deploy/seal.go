@@ -80,7 +80,7 @@ func (s *session) fetchImageOf(ctx context.Context, service string) error {
 	if err := s.connect(); err != nil {
 		return err
 	}
-	if err := s.compile(ctx, nil); err != nil {
+	if err := s.compile(ctx); err != nil {
 		return err
 	}
 	if planned := s.compiled.Service(service); planned.Image == "" {
@@ -91,7 +91,7 @@ func (s *session) fetchImageOf(ctx context.Context, service string) error {
 	if err := s.engine.Fetch(ctx, s.project); err != nil {
 		return fmt.Errorf("pull and build: %w", err)
 	}
-	if err := s.compile(ctx, nil); err != nil {
+	if err := s.compile(ctx); err != nil {
 		return err
 	} else if planned := s.compiled.Service(service); planned.ImageID == "" {
 		return fmt.Errorf("service %s: the engine has no image %s, and it may not be pulled or built", service, planned.Image)

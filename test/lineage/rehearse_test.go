@@ -12,12 +12,13 @@ const migrating = `
 	services:
 	  db:
 	    image: localhost/postgres
-	    environment: {POSTGRES_HOST_AUTH_METHOD: trust, POSTGRES_PASSWORD: example}
+	    environment: {POSTGRES_PASSWORD: example}
 	    volumes: [db:/var/lib/postgresql/data]
 	    healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1], interval: 200ms, retries: 300}
 	  migrate:
 	    build: .
 	    image: migrate
+	    environment: {PGPASSWORD: example}
 	    depends_on: {db: {condition: service_healthy}}
 	volumes: {db: {}}`
 
@@ -33,7 +34,7 @@ func TestAFailingMigrationIsCaughtWhileMainServes(t *testing.T) {
 	p.Postgres("db", "insert into users values ('a'), ('a')")
 	db, image := p.Container("db"), p.Docker("images", "-q", "migrate").Text()
 	client := p.Start("docker", "compose", "exec", "-T", "db", "sh", "-ec",
-		`until [ -e /tmp/stop ]; do psql -qAt -U postgres -h 127.0.0.1 -c "select 'served ' || count(*) from users"; sleep 0.05; done`)
+		`until [ -e /tmp/stop ]; do PGPASSWORD=example psql -qAt -U postgres -h 127.0.0.1 -c "select 'served ' || count(*) from users"; sleep 0.05; done`)
 	client.Await("served 2")
 
 	// It would pass on an empty database, or if nobody waited for it.
