@@ -149,7 +149,10 @@ func Filter[T any](items []T, match func(T) bool) []T {
 // SharedWith names someone else who uses a source, or returns "".
 func (w *World) SharedWith(v plan.Volume) string {
 	for _, b := range w.others() {
-		if b.Record(v.Source).Live() {
+		inside := func(r enroll.Record) bool {
+			return v.Backing != "" && r.Volume.Class.Durable() && plan.Within(r.Volume.Backing, v.Backing)
+		}
+		if b.Record(v.Source).Live() || slices.ContainsFunc(b.Live(), inside) {
 			return "project " + b.Project
 		}
 	}

@@ -161,6 +161,7 @@ func Up(in Input) (*Deployment, error) {
 	d.planContainers()
 	d.checkLayers()
 	d.stopForCarries()
+	d.stopForRewinds()
 	d.completePlan()
 	d.checkNetworks()
 	d.keepAnswers()

@@ -157,7 +157,7 @@ func (r *rollout) openCaptureIfNeeded(ctx context.Context) (*capture, error) {
 	}
 	request := captureRequest{reason: r.out.Command, stopping: r.Stop, doomed: r.Doomed, followed: r.Followed}
 	if r.rewind != nil {
-		request.reason, request.afterLive = r.rewind.reason, r.recheckRoom
+		request.reason, request.afterLive, request.rewound = r.rewind.reason, r.recheckRoom, r.intent.Rewind
 	}
 	for _, v := range r.Plan.Volumes {
 		if v.Class == plan.Bulk && r.rewind == nil && !slices.Contains(r.Renew, v.Source) {

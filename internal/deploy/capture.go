@@ -3,7 +3,6 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"path"
 	"slices"
@@ -30,6 +29,8 @@ type captureRequest struct {
 	followed map[plan.Source]plan.Source
 	// bulk volumes have become so with this deploy.
 	bulk []plan.Source
+	// rewound volumes are about to be overwritten, so they are copied whatever their class and size.
+	rewound []plan.Source
 	// afterLive, if set, may still refuse once the live copy has taken its space.
 	afterLive func(context.Context) error
 }
@@ -43,7 +44,9 @@ type capture struct {
 	point    point.Point
 	manifest point.Manifest
 	trees    []agent.Tree
-	closed   bool
+	// late are the containers whose layers are read again once they have stopped.
+	late   []facts.Container
+	closed bool
 }
 
 func (c *capture) id() string {
@@ -110,7 +113,8 @@ func (c *capture) chooseVolumes(ctx context.Context) error {
 		} else if v.Class.Durable() {
 			c.point.Empty = append(c.point.Empty, v.Source.ID())
 		}
-		c.trees = append(c.trees, agent.Tree{Source: source, Name: stored.Name(), Spare: c.nested(v, all, false), Small: v.Class == plan.Input})
+		small := v.Class == plan.Input && !slices.Contains(c.request.rewound, v.Source)
+		c.trees = append(c.trees, agent.Tree{Source: source, Name: stored.Name(), Spare: c.nested(v, all), Small: small})
 	}
 	for _, condition := range audit.Volumes {
 		v, seen, broken := condition.Record.Volume, condition.Survey, condition.Problem != nil
@@ -124,14 +128,15 @@ func (c *capture) chooseVolumes(ctx context.Context) error {
 			}
 		}
 		c.point.Incomplete = c.point.Incomplete || broken && v.Class.Durable() && v.Class != plan.Bulk && len(condition.Record.Uses) > 0
-		if seen.Presence == facts.Present && v.Class != plan.Bulk && v.Class.Guarded() {
+		if seen.Presence == facts.Present && (v.Class != plan.Bulk && v.Class.Guarded() || slices.Contains(c.request.rewound, source)) {
 			add(v, source, seen, broken)
 		} else if v.Class == plan.Bulk {
 			c.note("%s is bulk: it is guarded, but in no restore point", v.Source)
 		}
 	}
 	for _, v := range c.request.extra {
-		if seen := c.world.Surveys[plan.Place{Source: v.Source}]; seen.Presence == facts.Present && v.Class.Durable() && v.Class != plan.Bulk {
+		wanted := v.Class.Durable() && v.Class != plan.Bulk || slices.Contains(c.request.rewound, v.Source)
+		if seen := c.world.Surveys[plan.Place{Source: v.Source}]; seen.Presence == facts.Present && wanted {
 			add(v, v.Source, seen, false)
 		}
 	}
@@ -139,14 +144,14 @@ func (c *capture) chooseVolumes(ctx context.Context) error {
 }
 
 // nested returns the paths in a bind that belong to something else: other
-// volumes, the vault, and the engine's own data.
-func (s *session) nested(v plan.Volume, others []plan.Volume, inputsToo bool) []string {
+// volumes, the vault, and the engine's own data. An input is only a view of it.
+func (s *session) nested(v plan.Volume, others []plan.Volume) []string {
 	paths := []string{s.host.VaultPath(), s.host.Info.DataRoot}
 	if current := s.book().Plan; current != nil {
 		others = slices.Concat(others, current.Volumes)
 	}
 	for _, other := range others {
-		if inputsToo || other.Class != plan.Input {
+		if other.Class != plan.Input {
 			paths = append(paths, other.Backing)
 		}
 	}
@@ -185,34 +190,46 @@ func (c *capture) copyLive(ctx context.Context) error {
 		return c.explainCapture(err)
 	}
 	c.Report.Step("copied-live")
-	layers, err := c.layers(ctx)
+	layers, err := c.liveLayers(ctx)
 	if err != nil {
 		return err
 	}
-	manifest, err := json.MarshalIndent(c.manifest, "", "  ")
-	if err != nil {
-		return err
-	}
-	files = slices.Concat(files, layers, []agent.File{{Path: point.ManifestFile, Data: manifest}})
+	files = append(files, layers...)
 	if err := agent.CaptureFiles.Do(ctx, c.worker.Client, files); err != nil || c.request.afterLive == nil {
 		return c.explainCapture(err)
 	}
 	return c.request.afterLive(ctx)
 }
 
+// asRunning returns the current plan with the images that its containers have,
+// which plain Compose or an updater may have changed.
+func (s *session) asRunning() *plan.Plan {
+	running := *s.book().Plan
+	running.Services = slices.Clone(running.Services)
+	for _, container := range slices.Backward(s.world.Own()) {
+		if service := running.Service(container.Service); service != nil {
+			service.ImageID = container.ImageID
+		}
+	}
+	return &running
+}
+
 // describeGeneration notes what runs now, and returns the files that deploy it again.
 func (c *capture) describeGeneration(ctx context.Context) ([]agent.File, error) {
-	running := *c.book().Plan
-	running.Services = slices.Clone(running.Services)
-	for _, container := range c.world.Own() {
-		if s := running.Service(container.Service); s != nil && !slices.Contains(c.manifest.Services, s.Name) {
-			c.manifest.Services, s.ImageID = append(c.manifest.Services, s.Name), container.ImageID
+	running := c.asRunning()
+	for _, s := range running.Services {
+		containers := c.world.OfService(s.Name)
+		if len(containers) > 0 {
+			c.manifest.Services = append(c.manifest.Services, s.Name)
+		}
+		if slices.ContainsFunc(containers, func(c facts.Container) bool { return c.Running }) {
+			c.manifest.Running = append(c.manifest.Running, s.Name)
 		}
 	}
 	if len(c.manifest.Services) == 0 {
 		c.manifest.Services = plan.Names(running.Active())
 	}
-	c.manifest.Plan, c.manifest.Digests, c.point.Images = &running, map[string][]string{}, imagesOf(&running)
+	c.manifest.Plan, c.manifest.Digests, c.point.Images = running, map[string][]string{}, imagesOf(running)
 	images, err := c.engine.Images(ctx, c.point.Images)
 	if err != nil {
 		return nil, err
@@ -234,33 +251,13 @@ func (c *capture) describeGeneration(ctx context.Context) ([]agent.File, error) 
 	return files, err
 }
 
-// layers returns what the doomed containers wrote outside their mounts.
-func (c *capture) layers(ctx context.Context) ([]agent.File, error) {
-	doomed := decide.Filter(c.request.doomed, func(d facts.Container) bool { return !d.Fresh && !d.OneOff })
-	if time.Since(c.layersRead) > layerShelfLife {
-		if err := c.provide(ctx, decide.Needs{Layers: doomed}); err != nil {
-			return nil, err
-		}
-	}
-	var files []agent.File
-	for _, container := range doomed {
-		layer, entry := c.world.Layers[container.ID], point.Layer{Service: container.Service, Replica: container.Replica}
-		if len(layer.Archive) > 0 && !slices.Contains(c.manifest.Layers, entry) {
-			c.manifest.Layers = append(c.manifest.Layers, entry)
-			files = append(files, agent.File{Path: entry.File(), Data: layer.Archive})
-		}
-		if n := len(layer.Files); n > 0 && len(c.out.Carried) == 0 {
-			c.note("container %s wrote %d file(s) outside its mounts, such as %s; they are gone from the new one, and the restore point keeps %d of them",
-				container.Name, n, layer.Files[0].Path, n-layer.Omitted)
-		}
-	}
-	return files, nil
-}
-
 // finish catches the instant, with all writers stopped or frozen, and commits the point.
 func (c *capture) finish(ctx context.Context) error {
 	if c == nil {
 		return nil
+	}
+	if err := c.lateLayers(ctx); err != nil {
+		return c.explainLate(err)
 	}
 	const tries = 3
 	var pass agent.Pass

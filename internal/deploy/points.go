@@ -122,7 +122,7 @@ func (s *session) compare(ctx context.Context, need host.Need, c agent.Compariso
 			s.note("%s is in the restore point, and is gone now", v.Source)
 			continue
 		}
-		c.Tree = agent.Tree{Source: v.Source, Name: v.Name(), Spare: s.nested(v.Volume, s.liveVolumes(), false)}
+		c.Tree = agent.Tree{Source: v.Source, Name: v.Name(), Spare: s.nested(v.Volume, s.liveVolumes())}
 		changes, err := agent.Compare.Watched(ctx, worker.Client, c, s.watch("Comparing "+v.Source.Name))
 		if err != nil {
 			return fmt.Errorf("compare %s: %w", v.Source, err)

@@ -47,6 +47,10 @@ type rewind struct {
 
 func (w *rewind) isFile(source plan.Source) bool { return w != nil && w.files[source] }
 
+func (w *rewind) holds(source plan.Source) bool {
+	return slices.Contains(storedSources(w.manifest.Volumes), source)
+}
+
 // Restore puts a restore point's data back under the containers that there are.
 func Restore(ctx context.Context, o Options, what RewindOptions) (*receipt.Receipt, error) {
 	return run(ctx, o, "restore", func(s *session) error {
@@ -103,7 +107,7 @@ func (s *session) rewind(ctx context.Context, what RewindOptions, whole bool) er
 		return err
 	}
 	if err := r.decide(ctx); err != nil {
-		return err
+		return r.offerNaming(err)
 	}
 	if err := r.refuseEmptyStart(); err != nil {
 		return err
@@ -158,7 +162,7 @@ func damaged(id string, err error) error {
 	})
 }
 
-// planRestore keeps the current generation, and starts only what runs now.
+// planRestore keeps the current generation and the containers' real images, and starts only what runs now.
 func (r *rollout) planRestore(ctx context.Context) error {
 	var running []string
 	for _, c := range r.world.Own() {
@@ -168,7 +172,7 @@ func (r *rollout) planRestore(ctx context.Context) error {
 	}
 	project, _, err := r.deployed(ctx, r.book().Owner.Generation)
 	if err == nil {
-		r.wanted = r.book().Plan.Only(running)
+		r.wanted = r.asRunning().Only(running)
 		r.source = project.Only(plan.Names(r.wanted.Services))
 	}
 	return err
@@ -186,21 +190,76 @@ func (r *rollout) planRollback(ctx context.Context, catalog point.Catalog) error
 		return err
 	}
 	project.Follow(w.manifest.Plan, w.renamed)
-	services := slices.Clone(w.manifest.Services)
-	for _, c := range r.world.Own() {
-		services = append(services, c.Service)
-	}
-	if len(services) == 0 {
-		services = plan.Names(w.manifest.Plan.Services)
+	// That a volume is too large to copy, or is shared, is no setting to take back.
+	for i := range w.manifest.Plan.Volumes {
+		v := &w.manifest.Plan.Volumes[i]
+		if now := r.book().Record(v.Source); now.Live() && v.Class.Durable() {
+			if v.Shared = v.Shared || now.Volume.Shared; now.Volume.Class == plan.Bulk {
+				v.Class, v.Chosen = plan.Bulk, now.Volume.Chosen
+			}
+		}
 	}
 	// What a container had written outside its mounts goes back only into a new one.
 	for _, layer := range w.manifest.Layers {
 		r.intent.Force = append(r.intent.Force, layer.Service)
 	}
-	r.wanted = w.manifest.Plan.Only(services)
+	r.wanted = w.manifest.Plan.Only(r.servicesToStart())
+	for _, layer := range w.manifest.Partial {
+		if r.wanted.Service(layer.Service) != nil {
+			return fault.Refuse(fault.Refusal{
+				Code: fault.LayerData, Subject: layer.Service, Cause: fmt.Sprintf("service %s would start without the database that it kept outside its mounts", layer.Service),
+				Expected: "all of it in restore point " + w.point.Short(), Found: "that it was over the layer budget",
+				WaysOut: []fault.WayOut{
+					fault.Run("To keep it in its volume, put the old image and settings into the file, then", "up"),
+					fault.Run("To bring back the other data", "restore", w.point.Short()),
+				},
+			})
+		}
+	}
 	r.wanted.Known = plan.Names(w.manifest.Plan.Services) // what was added since is removed
 	r.source = project.Only(plan.Names(r.wanted.Services))
 	return r.recoverImages(ctx, r.wanted, catalog, w.manifest.Digests)
+}
+
+// servicesToStart returns those that the point had or that have containers now.
+// One that ran neither then nor now may be a job, such as an import, that would
+// undo the rollback. It starts only if it is being changed back, or is needed.
+func (r *rollout) servicesToStart() []string {
+	m := r.rewind.manifest
+	had, running := slices.Clone(m.Services), slices.Clone(m.Running)
+	for _, c := range r.world.Own() {
+		if had = append(had, c.Service); c.Running {
+			running = append(running, c.Service)
+		}
+	}
+	if len(had) == 0 {
+		had = plan.Names(m.Plan.Services)
+	}
+	var services []string
+	var start func(name string)
+	start = func(name string) {
+		if s := m.Plan.Service(name); s != nil && slices.Contains(had, name) && !slices.Contains(services, name) {
+			services = append(services, name)
+			for _, dependency := range s.DependsOn {
+				start(dependency.Service)
+			}
+		}
+	}
+	for _, then := range m.Plan.Services {
+		now := r.book().Plan.Service(then.Name)
+		same := now != nil && now.Config == then.Config && now.ImageID == then.ImageID
+		// Where nothing ran then, the whole project was stopped, which says nothing of one service.
+		resting := now != nil && now.Idle || len(m.Running) > 0 && (same || then.Idle)
+		if !resting || slices.Contains(running, then.Name) {
+			start(then.Name)
+		}
+	}
+	for _, name := range had {
+		if m.Plan.Service(name) != nil && !slices.Contains(services, name) {
+			r.note("service %s ran neither then nor now, and is not started", name)
+		}
+	}
+	return services
 }
 
 // restoreLayers puts back, into new containers, what their forerunners had

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,26 @@ func (r *rollout) destination(stored point.Volume, whole bool) *plan.Volume {
 	return nil
 }
 
+// unmounted returns the destination of a stored volume that the plan has no mount
+// for. A newer deploy may have written to it, or it may lie in another bind.
+func (r *rollout) unmounted(stored point.Volume, audit decide.Audit, whole bool) *plan.Volume {
+	if stored.Backing != "" && slices.ContainsFunc(r.wanted.Volumes, func(v plan.Volume) bool { return v.Backing == stored.Backing }) {
+		return nil
+	}
+	for _, c := range audit.Volumes {
+		if c.Record.Volume.Source == stored.Source && c.Problem == nil {
+			return &c.Record.Volume
+		}
+	}
+	// One that is gone comes back only if this undoes its removal. The plan lacks the options to make any other kind.
+	_, exists := r.world.Volumes[stored.Source.Name]
+	plain := stored.Source.Kind == plan.KindVolume && stored.Origin != plan.External && stored.Options == ""
+	if reason := r.rewind.point.Reason; whole && (reason == "rm" || reason == "down") && plain && !exists && r.rewind.renamed == nil {
+		return &stored.Volume
+	}
+	return nil
+}
+
 // byPrecedence orders the stored volumes, since two may have one destination:
 // first those with files that the user named, then those that services had mounted.
 func (w *rewind) byPrecedence(names []string) []point.Volume {
@@ -59,13 +80,20 @@ func (w *rewind) byPrecedence(names []string) []point.Volume {
 // chooseTargets picks the volumes to rewind, and what to leave alone in them.
 func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole bool) error {
 	w, unmatched := r.rewind, slices.Clone(what.Volumes)
+	audit, err := r.audit(ctx)
+	if err != nil {
+		return err
+	}
 	for _, stored := range w.byPrecedence(what.Volumes) {
-		v := r.destination(stored, whole)
+		v := cmp.Or(r.destination(stored, whole), r.unmounted(stored, audit, whole))
 		means := func(text string) bool { return decide.Names(text, stored.Volume) || v != nil && decide.Names(text, *v) }
 		named := slices.ContainsFunc(what.Volumes, means)
 		unmatched = slices.DeleteFunc(unmatched, means)
 		if v == nil && named {
 			v = &stored.Volume
+		}
+		if v == nil && whole && stored.Class.Durable() && stored.Content.Files {
+			r.holdBecause(stored.Volume, "no service had it mounted")
 		}
 		if v == nil || !named && !whole && len(what.Volumes) > 0 || slices.Contains(r.intent.Rewind, v.Source) {
 			continue
@@ -84,20 +112,22 @@ func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole b
 		r.intent.Rewind, w.files[v.Source] = append(r.intent.Rewind, v.Source), stored.Type == mark.File
 		w.targets = append(w.targets, agent.Rewind{
 			Project: r.name, Snapshot: w.point.ID, Path: part, Check: true,
-			Tree: agent.Tree{Source: v.Source, Name: stored.Name(), Spare: r.spare(ctx, *v, part, named)},
+			Tree: agent.Tree{Source: v.Source, Name: stored.Name(), Spare: r.spare(ctx, stored, *v, part, named)},
 		})
 	}
 	if len(unmatched) > 0 {
 		return fault.Inputf("restore point %s does not hold %s", w.point.Short(), unmatched[0])
 	}
-	for _, v := range w.manifest.Plan.Volumes {
-		if v.Class == plan.Bulk {
+	for _, v := range slices.Concat(w.manifest.Plan.Volumes, r.book().Plan.Volumes) {
+		switch {
+		case w.holds(v.Source) || slices.Contains(r.intent.Rewind, v.Source):
+		case v.Class == plan.Bulk:
 			r.note("%s is bulk, so it is in no restore point and stays as it is", v.Source)
-		} else if v.Class.Durable() && !slices.Contains(storedSources(w.manifest.Volumes), v.Source) {
+		case v.Class.Durable():
 			r.note("%s is not in restore point %s, and stays as it is", v.Source, w.point.Short())
 		}
 	}
-	return nil
+	return r.refuseUnknownSources(ctx, what)
 }
 
 // unasked returns the part of a volume that is rewound without being named.
@@ -121,6 +151,8 @@ func (r *rollout) holdBack(stored point.Volume, v plan.Volume) bool {
 	switch others := r.world.SharedWith(v); {
 	case stored.Class == plan.Input || v.Class == plan.Input:
 		return true
+	case stored.Class == plan.Bulk || v.Class == plan.Bulk:
+		why = "it is bulk"
 	case stored.Broken:
 		why = "it was not intact when the point was taken"
 	case stored.Class == plan.Code || v.Class == plan.Code:
@@ -132,8 +164,56 @@ func (r *rollout) holdBack(stored point.Volume, v plan.Volume) bool {
 	default:
 		return false
 	}
-	r.note("%s stays as it is, since %s; `--volume %s` rewinds it", v.Source, why, fault.Shell(v.Source.Name))
+	r.holdBecause(v, why)
 	return true
+}
+
+func (r *rollout) holdBecause(v plan.Volume, why string) {
+	r.note("%s stays as it is, since %s; `--volume %s` rewinds it", v.Source, why, fault.Shell(v.Source.Name))
+}
+
+// refuseUnknownSources refuses to rewind binds in a checkout that git will not
+// read, as when it is another user's: any file in them may be tracked. The point
+// of an `up` that rolls itself back already has the sources as they are.
+func (r *rollout) refuseUnknownSources(ctx context.Context, what RewindOptions) error {
+	var names []string
+	folder := r.source.Folder()
+	for _, source := range r.intent.Rewind {
+		v := *r.wanted.Volume(source)
+		named := slices.ContainsFunc(what.Volumes, func(text string) bool { return decide.Names(text, v) })
+		if !named && v.Backing != "" && (plan.Within(v.Backing, folder) || plan.Within(folder, v.Backing)) {
+			names = append(names, "--volume", source.Name)
+		}
+	}
+	if len(names) == 0 || r.out.Command == "up" {
+		return nil
+	}
+	problem := git.Problem(ctx, folder)
+	if problem == "" {
+		return nil
+	}
+	return fault.Refuse(fault.Refusal{
+		Code: fault.Unreachable, Subject: folder, Cause: fmt.Sprintf("git cannot say which files it tracks in %s, and those must not be rewound", folder),
+		Expected: "a checkout that git reads", Found: problem,
+		WaysOut: []fault.WayOut{
+			{When: "Once `git status` works there for this user", Again: []string{}},
+			{When: "To rewind all that is in these binds", Again: names},
+		},
+	})
+}
+
+// offerNaming adds, to each refusal over lost storage that the point holds, the way to bring it back too.
+func (r *rollout) offerNaming(err error) error {
+	var refusals fault.Refusals
+	errors.As(err, &refusals)
+	for i, refusal := range refusals {
+		lost := slices.Contains([]fault.Code{fault.Missing, fault.Replaced, fault.Emptied}, refusal.Code)
+		if lost && slices.ContainsFunc(r.rewind.manifest.Volumes, func(v point.Volume) bool { return v.Source.Name == refusal.Subject && !v.Broken }) {
+			others := slices.DeleteFunc(refusal.WaysOut, func(way fault.WayOut) bool { return slices.Contains(way.Args, "--volume") })
+			refusals[i].WaysOut = slices.Insert(others, 0, fault.WayOut{When: "To bring it back too", Again: []string{"--volume", refusal.Subject}})
+		}
+	}
+	return err
 }
 
 func (r *rollout) projectFiles() []string {
@@ -145,7 +225,7 @@ func (r *rollout) projectFiles() []string {
 }
 
 // spare lists what a restore leaves alone in a bind, unless part names it.
-func (r *rollout) spare(ctx context.Context, v plan.Volume, part string, named bool) []string {
+func (r *rollout) spare(ctx context.Context, stored point.Volume, v plan.Volume, part string, named bool) []string {
 	if v.Backing == "" {
 		return nil
 	}
@@ -158,7 +238,28 @@ func (r *rollout) spare(ctx context.Context, v plan.Volume, part string, named b
 		own = append(own, git.Tracked(ctx, v.Backing)...)
 	}
 	own = slices.DeleteFunc(own, func(p string) bool { return part != "" && plan.Within("/"+part, "/"+p) })
-	return slices.Concat(own, r.nested(v, slices.Concat(r.liveVolumes(), r.rewind.manifest.Plan.Volumes), true))
+	others := slices.Concat(r.liveVolumes(), r.rewind.manifest.Plan.Volumes)
+	for _, other := range r.rewind.manifest.Volumes {
+		others = append(others, other.Volume)
+	}
+	return slices.Concat(own, r.nested(v, others), r.newerInputs(ctx, stored, v))
+}
+
+// newerInputs lists the inputs in a bind that a restore would leave unfit to
+// start on: those that the point lacks, or has from before they were marked.
+func (r *rollout) newerInputs(ctx context.Context, stored point.Volume, v plan.Volume) (paths []string) {
+	for _, input := range r.book().Live() {
+		if input.Volume.Class != plan.Input || r.rewind.manifest.Plan.Volume(input.Volume.Source) != nil {
+			continue
+		}
+		for _, p := range below(v, []string{input.Volume.Backing}) {
+			_, err := r.download(ctx, r.rewind.point.ID, path.Join(archive.VolumesDir, stored.Name(), p))
+			if errors.Is(err, store.ErrMissing) || input.Identity.Mark != "" {
+				paths = append(paths, p)
+			}
+		}
+	}
+	return paths
 }
 
 // refuseEmptyStart refuses to make a volume anew that the point will not fill.
@@ -210,6 +311,7 @@ func (r *rollout) preview(ctx context.Context) error {
 			items = append(items, fmt.Sprintf("service %s: %s", step.Name, step.Action))
 		}
 	}
+	items = append(items, r.out.Notes...) // what stays as it is bears on the answer
 	return r.confirm(fmt.Sprintf("Go back to restore point %s of %s?", w.point.Short(), w.point.Time.Local().Format("2006-01-02 15:04:05")), items)
 }
 

@@ -149,8 +149,9 @@ func (r *layerReader) take(dir string, header *tar.Header, content io.Reader) er
 		file.Database, file.Root = database, sniff.Root(p, database)
 		file.OwnFolder = r.changes[file.Root] == container.ChangeAdd
 	}
+	file.Omitted = int64(r.archive.Len())+header.Size > LayerBudget
 	r.layer.Files = append(r.layer.Files, file)
-	if int64(r.archive.Len())+header.Size > LayerBudget {
+	if file.Omitted {
 		r.layer.Omitted++
 		return nil
 	}

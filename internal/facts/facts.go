@@ -225,6 +225,8 @@ type LayerFile struct {
 	// OwnFolder is set if the image has no files in Root, so that a volume
 	// there would hide nothing.
 	OwnFolder bool
+	// Omitted is set if it did not fit the budget.
+	Omitted bool
 }
 
 // Layer is what a container wrote outside its mounts, less plain noise.

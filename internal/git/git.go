@@ -3,7 +3,9 @@
 package git
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path"
@@ -38,6 +40,18 @@ func list(ctx context.Context, p string, flags ...string) ([]string, error) {
 func Tracked(ctx context.Context, p string) []string {
 	files, _ := list(ctx, p)
 	return files
+}
+
+// Problem says why git cannot list a folder that is in a repository, or returns "".
+func Problem(ctx context.Context, dir string) string {
+	var exit *exec.ExitError
+	if _, err := list(ctx, dir); errors.As(err, &exit) {
+		first, _, _ := strings.Cut(string(exit.Stderr), "\n")
+		return cmp.Or(first, exit.Error())
+	} else if errors.Is(err, exec.ErrNotFound) {
+		return err.Error()
+	}
+	return ""
 }
 
 // placeholder reports whether a file only keeps its folder in the repository.

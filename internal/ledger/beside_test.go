@@ -43,10 +43,11 @@ func TestFormat1GateStillAdmits(t *testing.T) {
 func TestFormat1ManifestStillOpens(t *testing.T) {
 	book := sample(t)
 	want := point.Manifest{
-		Version: 1, Plan: book.Plan, Services: []string{"web", "db"},
+		Version: 1, Plan: book.Plan, Services: []string{"web", "db"}, Running: []string{"db"},
 		Volumes: []point.Volume{{Volume: data, Type: mark.Folder, Content: book.Records[0].Content}, {Volume: media, Type: mark.Folder, Broken: true}},
 		Digests: map[string][]string{book.Plan.Services[0].ImageID: {"web@sha256:" + plan.Digest("pushed")}},
 		Layers:  []point.Layer{{Service: "web", Replica: 1}},
+		Partial: []point.Layer{{Service: "web", Replica: 2}},
 	}
 	var manifest point.Manifest
 	ok(t, json.Unmarshal(stored(t, "manifest.json", want), &manifest))

@@ -161,12 +161,14 @@ type Manifest struct {
 	Version int
 	// Plan is the generation that was running. It is checked again when read.
 	Plan *plan.Plan
-	// Services lists those that had containers.
-	Services []string
-	Volumes  []Volume
+	// Services lists those that had containers, and Running those that ran.
+	Services, Running []string
+	Volumes           []Volume
 	// Digests maps an image's id to its names in registries.
 	Digests map[string][]string
 	Layers  []Layer
+	// Partial lists the layers with a database that was over the budget.
+	Partial []Layer
 }
 
 // Volume is one volume in a point.
