@@ -72,6 +72,7 @@ func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.La
 			carry.From.Path, carry.To = f.Root, root
 		}
 		if !d.canFill(carry) || d.brought(c, carry.To) {
+			d.matched = d.matched || its(service)
 			d.refuse(d.layerClash(c, f, carry.To, fault.Run("", "mv", c.Service+":"+top)))
 			return
 		}

@@ -100,13 +100,14 @@ func TestADatabaseOutsideMountsComesBackWholeOrNotAtAll(t *testing.T) {
 	const rows = "sqlite3 /db/app.db 'select count(*) from t'"
 	a.do("up")
 	a.in("app", "mkdir /db; sqlite3 /db/app.db 'create table t(n)'")
-	a.do("mv", "app:/db")
+	rescued := a.do("mv", "app:/db").Volumes[0].Name
 	a.do("rollback")
 	a.equal("rows, with the one written as it stopped", a.in("app", rows), "1")
 
 	// The volume of the first move is stale by now, and must not take the database's place.
 	a.in("app", "truncate -s 40M /db/app.db")
-	a.shell(a.way(a.refused(fault.LayerData, "mv", "app:/db", "--yes").WaysOut, "holdfast").Command + " --yes").OK()
+	a.refused(fault.LayerData, "mv", "app:/db", "--yes")
+	a.do("rm", rescued)
 	a.do("mv", "app:/db")
 	a.refused(fault.LayerData, "rollback", "--yes")
 	a.equal("rows", a.in("app", rows), "2")
