@@ -107,7 +107,7 @@ func (s *session) rewind(ctx context.Context, what RewindOptions, whole bool) er
 		return err
 	}
 	if err := r.decide(ctx); err != nil {
-		return r.offerNaming(err)
+		return r.fitWaysOut(err)
 	}
 	if err := r.refuseEmptyStart(); err != nil {
 		return err

@@ -43,8 +43,21 @@ func (r *rollout) destination(stored point.Volume, whole bool) *plan.Volume {
 	return nil
 }
 
+// around returns the bind through which services reach a stored one that they have no mount for, or nil.
+func (r *rollout) around(stored point.Volume, whole bool) *plan.Volume {
+	p := r.book().Plan
+	if whole {
+		p = r.rewind.manifest.Plan
+	}
+	i := slices.IndexFunc(p.Volumes, func(v plan.Volume) bool { return v.Class.Durable() && len(below(v, []string{stored.Backing})) > 0 })
+	if i < 0 || stored.Origin != plan.Bind || !stored.Class.Durable() || r.destination(stored, whole) != nil {
+		return nil
+	}
+	return &p.Volumes[i]
+}
+
 // unmounted returns the destination of a stored volume that the plan has no mount
-// for. A newer deploy may have written to it, or it may lie in another bind.
+// for. A newer deploy may have written to it.
 func (r *rollout) unmounted(stored point.Volume, audit decide.Audit, whole bool) *plan.Volume {
 	if stored.Backing != "" && slices.ContainsFunc(r.wanted.Volumes, func(v plan.Volume) bool { return v.Backing == stored.Backing }) {
 		return nil
@@ -89,10 +102,13 @@ func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole b
 		means := func(text string) bool { return decide.Names(text, stored.Volume) || v != nil && decide.Names(text, *v) }
 		named := slices.ContainsFunc(what.Volumes, means)
 		unmatched = slices.DeleteFunc(unmatched, means)
-		if v == nil && named {
+		if outer := r.around(stored, whole); outer != nil {
+			v = &stored.Volume
+			named = named || what.Path == "" && slices.ContainsFunc(what.Volumes, func(text string) bool { return decide.Names(text, *outer) })
+		} else if v == nil && named {
 			v = &stored.Volume
 		}
-		if v == nil && whole && stored.Class.Durable() && stored.Content.Files {
+		if v == nil && (whole || len(what.Volumes) == 0) && stored.Class.Durable() && stored.Content.Files {
 			r.holdBecause(stored.Volume, "no service had it mounted")
 		}
 		if v == nil || !named && !whole && len(what.Volumes) > 0 || slices.Contains(r.intent.Rewind, v.Source) {
@@ -202,11 +218,16 @@ func (r *rollout) refuseUnknownSources(ctx context.Context, what RewindOptions) 
 	})
 }
 
-// offerNaming adds, to each refusal over lost storage that the point holds, the way to bring it back too.
-func (r *rollout) offerNaming(err error) error {
+// fitWaysOut has a deploy's refusals lead on with this command, and bring back lost storage that the point holds.
+func (r *rollout) fitWaysOut(err error) error {
 	var refusals fault.Refusals
 	errors.As(err, &refusals)
 	for i, refusal := range refusals {
+		for j, way := range refusal.WaysOut {
+			if slices.Equal(way.Args, []string{"up"}) && way.Edit == "" { // which would deploy what the user wants to leave
+				refusal.WaysOut[j] = fault.WayOut{When: way.When, Again: []string{}}
+			}
+		}
 		lost := slices.Contains([]fault.Code{fault.Missing, fault.Replaced, fault.Emptied}, refusal.Code)
 		if lost && slices.ContainsFunc(r.rewind.manifest.Volumes, func(v point.Volume) bool { return v.Source.Name == refusal.Subject && !v.Broken }) {
 			others := slices.DeleteFunc(refusal.WaysOut, func(way fault.WayOut) bool { return slices.Contains(way.Args, "--volume") })
@@ -299,6 +320,9 @@ func (r *rollout) preview(ctx context.Context) error {
 		}
 		entry := describeChanges(source.Name, changes)
 		r.out.Changes, items = append(r.out.Changes, entry), append(items, summarise(entry)...)
+		if record := r.book().Record(source); record.Live() && record.Volume.Backing != "" && r.Volumes[source] != decide.Keep {
+			items = append(items, "  it is not the storage that was enrolled; if its disk is not mounted, answer no")
+		}
 	}
 	// Work is done in the order of the records.
 	order := recordSources(r.book().Records)

@@ -142,7 +142,7 @@ func (r *rollout) planWork(ctx context.Context) error {
 	}
 	if r.rewind != nil {
 		for _, t := range r.rewind.targets {
-			works[t.Tree.Source] = append(works[t.Tree.Source], enroll.Work{Kind: enroll.Restoring, Point: t.Snapshot, From: t.Tree.Name, Path: t.Path, Spare: t.Tree.Spare})
+			works[t.Tree.Source] = append(works[t.Tree.Source], enroll.Work{Kind: enroll.Restoring, Point: t.Snapshot, From: t.Tree.Name, Path: t.Path, Spare: enroll.Quote(t.Tree.Spare)})
 		}
 	}
 	return r.addWork(ctx, works)
@@ -254,7 +254,7 @@ func (s *session) perform(ctx context.Context, worker *host.Worker, source plan.
 	case enroll.Relocating:
 		err = agent.Relocate.Do(ctx, worker.Client, agent.Under(s.lease, moveOf(source, work)))
 	case enroll.Restoring:
-		rewind := agent.Rewind{Project: s.name, Snapshot: work.Point, Path: work.Path, Tree: agent.Tree{Source: source, Name: work.From, Spare: work.Spare}}
+		rewind := agent.Rewind{Project: s.name, Snapshot: work.Point, Path: work.Path, Tree: agent.Tree{Source: source, Name: work.From, Spare: enroll.Unquote(work.Spare)}}
 		_, err = agent.Restore.Watched(ctx, worker.Client, agent.Under(s.lease, rewind), s.watch("Restoring "+source.Name))
 	case enroll.Awaiting: // doWork has dropped it
 	case enroll.Filling: // the copy was made, and verified, before the checkpoint

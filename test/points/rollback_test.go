@@ -217,16 +217,19 @@ func TestADatabaseAmongSourceFilesGoesBackAndTheyDoNot(t *testing.T) {
 		services:
 		  app: {image: localhost/sqlite, command: [sleep, "600"], stop_grace_period: 0s, network_mode: none, volumes: [.:/app]}`)
 	a.Write("db/schema.sql", "old")
+	a.Write("db/caf\xe9.sql", "old")
 	a.Run("sh", "-ec", "git init -q; git add .").OK()
 	a.do("up")
 	a.in("app", "sqlite3 /app/db/app.db 'create table t(n); insert into t values (1)'")
 	before := a.snapshot()
 	a.in("app", "sqlite3 /app/db/app.db 'delete from t'")
 	a.Write("db/schema.sql", "new")
+	a.Write("db/caf\xe9.sql", "new")
 	a.Write("draft.py", "new")
 
 	a.do("rollback", before.ID)
 	a.equal("rows", a.in("app", "sqlite3 /app/db/app.db 'select count(*) from t'"), "1")
 	a.holds("db/schema.sql", "new")
+	a.holds("db/caf\xe9.sql", "new")
 	a.holds("draft.py", "new")
 }

@@ -25,6 +25,36 @@ func TestRestoreReachesWhatOtherServicesSeeOfABind(t *testing.T) {
 	a.equal("the sidecar's network", a.in("sidecar", network), a.in("app", network))
 }
 
+func TestRestoreOfABindIncludesAFolderThatHadItsOwnMount(t *testing.T) {
+	const compose = `
+		services:
+		  app: {image: localhost/busybox, network_mode: none, volumes: [./data:/data, ./data/db:/data/db]}`
+	a := newApp(t, compose)
+	a.Write("data/db/a", "old")
+	a.do("up")
+	a.Write("compose.yaml", strings.Replace(compose, ", ./data/db:/data/db", "", 1))
+	a.do("up")
+	a.snapshot()
+	a.must(os.RemoveAll(a.Path("data")))
+	a.Holdfast("restore").Exits(3, "if its disk is not mounted")
+	a.do("restore", "--volume", "./data")
+	a.equal("the file", a.in("app", "cat /data/db/a"), "old")
+}
+
+func TestABindWithAnotherProjectsFolderInItIsShared(t *testing.T) {
+	const compose = `services: {app: {image: localhost/busybox, network_mode: none, volumes: ["${DIR:-./data}:/data"]}}`
+	a := newApp(t, compose)
+	a.do("up")
+	a.snapshot()
+	other := app{a.Engine.Project("stall").WithEnv("DIR", a.Path("data/stall")), t}
+	other.Write("compose.yaml", compose)
+	other.do("up")
+	a.Write("data/stall/a", "theirs")
+	other.do("down")
+	a.Holdfast("restore", "--yes").OK("shared with project stall")
+	a.holds("data/stall/a", "theirs")
+}
+
 func TestRollbackReachesStorageThatThePointDidNotMount(t *testing.T) {
 	a := newApp(t, oneVolume)
 	a.do("up")
