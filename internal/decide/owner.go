@@ -28,6 +28,8 @@ type Claimant struct {
 	// Vault and VaultPath are where this client last saw the project, if ever.
 	Vault     string
 	VaultPath string
+	// Clearing is set if the command starts nothing, and so may act on a copy that is barred. Ejecting is set for `eject`.
+	Clearing, Ejecting bool
 }
 
 // Power is what a command means to do.
@@ -40,6 +42,7 @@ const (
 	BeginNew              // deploy, having been told that the project is a new one
 	TakeOver              // deploy, having been told that what is there is this project's
 	Move                  // deploy, having been told that the owner is now here
+	Receive               // take the project in from its restore points, whatever the ledger and this client remember
 )
 
 // Ownership returns why the claimant may not act on the project of its name.
@@ -48,9 +51,13 @@ func Ownership(w *World, who Claimant, power Power) fault.Refusals {
 		return refusals
 	}
 	told := power == BeginNew || power == TakeOver
-	switch book := w.Book; {
+	switch book, barred := w.Book, inTransit(w, who, power); {
 	case book != nil && book.Damage != "":
 		return fault.Refusals{Damaged(book)}
+	case power == Receive:
+		return nil
+	case barred != nil:
+		return fault.Refusals{*barred}
 	case who.Vault != "" && (who.Vault != w.View.Vault || book == nil) && !told:
 		return fault.Refusals{vaultChanged(w, who)}
 	case book.Managed() && book.Owner.Lineage != who.Lineage:

@@ -152,7 +152,7 @@ func (r *rollout) openCaptureIfNeeded(ctx context.Context) (*capture, error) {
 	current := r.book().Plan
 	changes := len(r.Doomed)+len(r.Carries)+len(r.Renew) > 0 || r.rewind != nil || current != nil && r.Plan.Deployment() != current.Deployment()
 	// A service that is only added, to a project with no data yet, puts nothing at risk.
-	if !changes || current == nil || len(r.Doomed) == 0 && !slices.ContainsFunc(r.liveVolumes(), func(v plan.Volume) bool { return v.Class.Durable() }) {
+	if !changes || r.fresh || current == nil || len(r.Doomed) == 0 && !slices.ContainsFunc(r.liveVolumes(), func(v plan.Volume) bool { return v.Class.Durable() }) {
 		return nil, nil
 	}
 	request := captureRequest{reason: r.out.Command, stopping: r.Stop, doomed: r.Doomed, followed: r.Followed}

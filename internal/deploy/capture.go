@@ -147,7 +147,7 @@ func (c *capture) chooseVolumes(ctx context.Context) error {
 // volumes, the vault, and the engine's own data. An input is only a view of it.
 func (s *session) nested(v plan.Volume, others []plan.Volume) []string {
 	paths := []string{s.host.VaultPath(), s.host.Info.DataRoot}
-	if current := s.book().Plan; current != nil {
+	if current := s.book().Current(); current != nil {
 		others = slices.Concat(others, current.Volumes)
 	}
 	for _, other := range others {

@@ -46,6 +46,10 @@ func (s *session) gateFor(p *plan.Plan, stay func(facts.Container) bool) guard.G
 		name, want := r.Volume.Source.Name, r.Expectation()
 		if stayClosed && s.gate.Volumes[name].Closed == leaving {
 			want.Closed = leaving
+		} else if t := book.Transit(); t.Stage == ledger.Left {
+			want.Closed = "it has moved to " + t.Peer
+		} else if t.Stage == ledger.Arriving {
+			want.Closed = "its move or recovery is not finished"
 		}
 		gate.Volumes[name] = want
 	}

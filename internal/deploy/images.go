@@ -93,7 +93,7 @@ type download struct {
 }
 
 func (s *session) download(ctx context.Context, snapshot, path string) (io.Reader, error) {
-	err := agent.OpenFile.Do(ctx, s.vault.Client, agent.Stored{Project: s.book().Project, Snapshot: snapshot, Path: path})
+	err := agent.OpenFile.Do(ctx, s.vault.Client, agent.Stored{Project: s.ownerName(), Snapshot: snapshot, Path: path})
 	return &download{ctx: ctx, s: s}, err
 }
 

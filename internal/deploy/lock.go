@@ -145,6 +145,11 @@ func (s *session) begin(ctx context.Context) (err error) {
 func (s *session) own(ctx context.Context) error {
 	if err := s.begin(ctx); err != nil {
 		return err
+	} else if s.book().Transit().Barred() { // nothing is left of it, and the name is taken anew
+		return s.updateOwner(ctx, func(o *ledger.Owner) {
+			o.ID, o.Transit, o.Outcome = store.Handle(enroll.NewNonce()), ledger.Transit{}, ledger.New
+			s.settleHere(o)
+		})
 	} else if book := s.book(); book.Managed() && seal.IsRoot(book.Owner.Root) == seal.IsRoot(s.folder()) {
 		return nil
 	} else if book.Managed() { // a name with nothing left passes between Compose files and a sealed image

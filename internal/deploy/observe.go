@@ -95,10 +95,10 @@ func (s *session) restorable(ctx context.Context) bool {
 }
 
 func (s *session) catalog(ctx context.Context) (point.Catalog, error) {
-	if s.book() == nil {
+	if s.book() == nil && !s.stranded() {
 		return point.Catalog{}, nil
 	}
-	return agent.Catalog.On(ctx, s.vault.Client, s.book().Project)
+	return agent.Catalog.On(ctx, s.vault.Client, s.ownerName())
 }
 
 func (s *session) provide(ctx context.Context, needs decide.Needs) error {
@@ -174,6 +174,7 @@ func (s *session) ephemeralPaths(service string) []string {
 
 func (s *session) claimant() decide.Claimant {
 	who := decide.Claimant{Root: s.folder(), Explicit: s.Files.Name != "", Lineage: s.Lineage, Vault: s.memory.Vault, VaultPath: s.memory.Path}
+	who.Clearing, who.Ejecting = slices.Contains([]string{"down", "rm", "prune", "move"}, s.out.Command), s.out.Command == "eject"
 	if s.project != nil {
 		who.Explicit, who.Folder, who.Shape, who.Services = s.project.Explicit, s.project.Folder(), s.compiled.Shape, s.compiled.Known
 		who.Inode, _ = mark.Look(who.Root) // without it, a rename is still known by its shape

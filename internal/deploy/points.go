@@ -22,6 +22,10 @@ func (s *session) findManaged(ctx context.Context) error {
 	if err := s.find(ctx); err != nil {
 		return err
 	}
+	return s.checkManaged()
+}
+
+func (s *session) checkManaged() error {
 	if err := s.admit(decide.Deploy); err != nil {
 		return err
 	}
@@ -42,7 +46,7 @@ func (s *session) unmanaged() error {
 func (s *session) findPoints(ctx context.Context) (point.Catalog, error) {
 	if err := s.find(ctx); err != nil {
 		return point.Catalog{}, err
-	} else if s.book() == nil {
+	} else if s.book() == nil && !s.stranded() {
 		return point.Catalog{}, cmp.Or(s.admit(decide.Deploy), s.unmanaged())
 	}
 	return s.catalog(ctx)

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -49,7 +50,9 @@ func (s *session) lockPoints(ctx context.Context, power decide.Power, o outfit) 
 	if err := s.lock(ctx, o); err != nil {
 		return point.Catalog{}, err
 	}
-	if power == decide.Discard && s.book().Managed() {
+	if power == decide.Discard && s.book() == nil {
+		return point.Catalog{}, cmp.Or(s.admit(power), s.unmanaged())
+	} else if power == decide.Discard && s.book().Managed() {
 		if err := s.admit(power); err != nil {
 			return point.Catalog{}, err
 		}

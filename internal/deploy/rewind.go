@@ -60,7 +60,12 @@ func Restore(ctx context.Context, o Options, what RewindOptions) (*receipt.Recei
 		if what.Target != "" {
 			return s.extract(ctx, what)
 		}
-		if err := s.findManaged(ctx); err != nil {
+		if err := s.find(ctx); err != nil {
+			return err
+		} else if s.needsRecovery() && len(what.Volumes) == 0 {
+			return s.recoverProject(ctx, what.Point)
+		}
+		if err := s.checkManaged(); err != nil {
 			return err
 		}
 		return s.rewind(ctx, what, false)
@@ -144,7 +149,7 @@ func (s *session) openPoint(ctx context.Context, catalog point.Catalog, name str
 	if err := w.manifest.Validate(); err != nil {
 		return nil, err
 	}
-	w.renamed = w.manifest.Follow(s.name, s.book().Plan)
+	w.renamed = w.manifest.Follow(s.name, s.book().Current())
 	return w, nil
 }
 

@@ -156,6 +156,9 @@ func (s *session) summarise() {
 	}
 	if book := s.world.Book; book.Managed() && book.Damage == "" && book.Project == s.name {
 		s.out.Root, s.out.Generation, s.out.State = book.Owner.Root, book.Owner.Generation, string(book.Owner.Outcome)
+		if t := book.Transit(); t.Barred() {
+			s.out.State = string(t.Stage)
+		}
 	}
 }
 
@@ -190,6 +193,8 @@ func (s *session) openProject(ctx context.Context, project *engine.Project) erro
 	return s.look(ctx, sourcesOf(s.compiled.Volumes))
 }
 
+const byLedgerAlone = "going by the ledger alone, since the files cannot be used"
+
 // find is open for a command that needs only to know which project is meant,
 // and so still works when the files are broken or gone.
 func (s *session) find(ctx context.Context) error {
@@ -210,16 +215,22 @@ func (s *session) find(ctx context.Context) error {
 	here := decide.Filter(s.world.View.Books, func(b ledger.Book) bool { return b.Owner.Root == s.folder() && b.Owner.Lineage == s.Lineage })
 	if s.name == "" && len(here) == 1 {
 		s.name = here[0].Project
+	} else if s.name == "" && s.Lineage == "" {
+		s.name = s.lostProject()
+	}
+	if s.name != s.world.Project {
 		if err := s.reload(ctx); err != nil {
 			return err
 		}
 	}
 	if s.meansSealed() {
 		return nil
+	} else if s.stranded() {
+		return nil
 	} else if s.world.Book == nil {
 		return unreadable
 	}
-	s.note("going by the ledger alone, since the files cannot be used: %v", unreadable)
+	s.note("%s: %v", byLedgerAlone, unreadable)
 	return nil
 }
 

@@ -45,6 +45,8 @@ type rollout struct {
 	rewind *rewind
 	// moved is set once the owner has a new name or folder.
 	moved bool
+	// fresh is set if the volumes are known to hold what the rewind's point does, so that another point would add nothing.
+	fresh bool
 
 	*decide.Deployment
 }

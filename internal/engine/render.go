@@ -129,6 +129,9 @@ func FilesOf(rendered []byte) (map[string][]byte, error) {
 // Sources lists the files that the project was made from.
 func (p *Project) Sources() []string { return p.sources }
 
+// Kept returns the contents of those files, for a project that Parse returned.
+func (p *Project) Kept() map[string][]byte { return p.kept }
+
 // Paths lists the project's Compose files.
 func (p *Project) Paths() []string { return p.model.ComposeFiles }
 

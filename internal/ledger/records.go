@@ -75,6 +75,7 @@ type Owner struct {
 	// Rollback lists the points that it came from and left.
 	RolledBack string
 	Rollback   []string
+	Transit    Transit
 }
 
 // Validate rejects an owner without a folder.
@@ -167,6 +168,8 @@ type View struct {
 	// Vault is its id, or empty if there is no vault.
 	Vault string
 	Books []Book
+	// Stranded lists the projects that have restore points, and no ledger that knows of a deploy.
+	Stranded []string
 }
 
 // Book returns a project's book, or nil.

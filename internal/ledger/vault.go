@@ -102,6 +102,9 @@ func (v Vault) Read(project string) (View, error) {
 		} else if err != nil && !errors.Is(err, store.ErrMissing) {
 			book = &Book{Damage: err.Error()}
 		}
+		if v.stranded(folder.Name(), book) {
+			view.Stranded = append(view.Stranded, folder.Name())
+		}
 		if book != nil {
 			book.Project = folder.Name()
 			view.Books = append(view.Books, *book)

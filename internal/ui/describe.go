@@ -188,7 +188,7 @@ func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
 		return
 	}
 	for _, v := range r.Volumes {
-		if text := map[string]string{"skip": "Kept %s (" + strings.ReplaceAll(v.Reason, "%", "%%") + ").", "enroll": "Enrolled %s.", "delete": "Deleted %s."}[v.Action]; text != "" && r.Command != "plan" {
+		if text := map[string]string{"skip": "Kept %s (" + strings.ReplaceAll(v.Reason, "%", "%%") + ").", "enroll": "Enrolled %s.", "restore": "Restored %s.", "delete": "Deleted %s."}[v.Action]; text != "" && r.Command != "plan" {
 			say(text, v.Name)
 		}
 	}
