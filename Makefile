@@ -8,18 +8,25 @@ COMPOSE := .build/docker-compose
 # Tests of the whole product mostly wait for an engine, so more run at once than there are cores.
 TESTFLAGS ?= -count=1 -p 2 -parallel 4 -timeout 15m
 PACKAGES ?= ./...
-# Build tags. The tag "corpus" needs HOLDFAST_CORPUS, which sudo would drop if env did not set it again.
-TAGS ?=
+# A folder of other people's projects adds test/corpus.
+HOLDFAST_CORPUS ?=
+TAGS := $(if $(HOLDFAST_CORPUS),corpus)
 BENCHMARKS ?= $(notdir $(shell go list -f '{{if eq .Name "main"}}{{.Dir}}{{end}}' ./bench/...))
 
-.PHONY: build test demo bench lint clean
+.PHONY: build test thorough demo bench lint clean
 .NOTPARALLEL:
 
 build: setup-build
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
 
 test: setup-test build fixtures
-	go test -tags '$(TAGS)' -exec '"$(CURDIR)/scripts/as-root" env "HOLDFAST_CORPUS=$(HOLDFAST_CORPUS)"' $(TESTFLAGS) $(PACKAGES)
+	go test -tags '$(TAGS)' -exec '"$(CURDIR)/scripts/as-root" env "HOLDFAST_CORPUS=$(abspath $(HOLDFAST_CORPUS))"' $(TESTFLAGS) $(PACKAGES) $(TESTARGS)
+
+# Every fault at every step and engine call, with every next command. It takes an hour or more.
+thorough: PACKAGES := ./test/crash
+thorough: TESTFLAGS := -count=1 -parallel 4 -timeout 0
+thorough: TESTARGS := -thorough
+thorough: test
 
 demo: setup-demo build $(COMPOSE)
 	@scripts/images sqlite postgres >/dev/null
@@ -33,8 +40,8 @@ bench: setup-bench build fixtures
 	done
 
 lint: setup-build $(LINTER)
-	go vet -tags '$(TAGS)' ./...
-	$(LINTER) run --build-tags '$(TAGS)' ./...
+	go vet -tags corpus ./...
+	$(LINTER) run --build-tags corpus ./...
 
 clean:
 	rm -rf bin .build

@@ -3,6 +3,7 @@ package testbed
 import (
 	"os"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -15,7 +16,7 @@ var pool struct {
 
 // Borrow lends the test an engine, which is the test's alone until it ends. The
 // engine has no containers, volumes, networks or vault, and no images but base
-// images. Call t.Parallel first, or each waiting test will hold an engine.
+// images and the agent's. Call t.Parallel first, or each waiting test will hold an engine.
 func Borrow(t T) *Engine {
 	t.Helper()
 	space := shared(t)
@@ -57,7 +58,8 @@ func (e *Engine) wipe() {
 	remove(e.docker("network", "ls", "-q", "--filter", "type=custom").Fields(), "network", "rm")
 	// A base image's tag is safe to leave even if a test moved it: Load checks the id.
 	tags := e.docker("images", "--filter", "dangling=false", "--format", "{{.Repository}}:{{.Tag}}").Fields()
-	remove(slices.DeleteFunc(tags, isBaseTag), "rmi")
+	// The agent's is named by its content, and importing it is a third of a first deploy.
+	remove(slices.DeleteFunc(tags, func(tag string) bool { return isBaseTag(tag) || strings.HasPrefix(tag, "holdfast-agent:") }), "rmi")
 	e.docker("image", "prune", "--force").OK()
 	must(e.t, os.RemoveAll(e.Vault()))
 }

@@ -129,7 +129,7 @@ func TestInterruptLeavesTheAppRunning(t *testing.T) {
 	a := deployed(t, testbed.Borrow(t))
 	a.nextVersion()
 	steps, calls := a.survey("up")
-	for _, at := range append(steps, some(calls, call("stop db"), call("delete db"))...) {
+	for _, at := range some(slices.Concat(steps, calls), step("preparing"), call("stop db"), step("last-pass"), step("replacing"), call("delete db"), step("started")) {
 		old, _ := a.running()
 		a.write()
 		a.nextVersion()

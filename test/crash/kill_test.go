@@ -14,7 +14,7 @@ import (
 
 var downVolumes = []string{"down", "--volumes", "--yes"}
 
-// atStepsAndCalls runs a sweep over a command's steps, and beside it one over its calls.
+// atStepsAndCalls runs a sweep over all of a command's steps, and beside it one over its calls.
 func atStepsAndCalls(t *testing.T, sweep func(t *testing.T, choose func(steps, calls []moment) []moment)) {
 	t.Parallel()
 	t.Run("steps", func(t *testing.T) {
@@ -23,7 +23,7 @@ func atStepsAndCalls(t *testing.T, sweep func(t *testing.T, choose func(steps, c
 	})
 	t.Run("calls", func(t *testing.T) {
 		t.Parallel()
-		sweep(t, func(_, calls []moment) []moment { return chosen(calls) })
+		sweep(t, func(_, calls []moment) []moment { return spaced(chosen(calls)) })
 	})
 }
 

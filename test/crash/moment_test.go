@@ -122,3 +122,14 @@ func inTurn(i int, choices ...string) []string {
 	}
 	return choices[i%len(choices):][:1]
 }
+
+// spaced returns all the moments with -thorough or -moments, and otherwise every fourth.
+func spaced(all []moment) (few []moment) {
+	if *thorough || *only != "" {
+		return all
+	}
+	for group := range slices.Chunk(all, 4) {
+		few = append(few, group[len(group)-1])
+	}
+	return few
+}

@@ -33,9 +33,10 @@ func encoders(level zstd.EncoderLevel) *sync.Pool {
 
 // Compress appends a zstd frame of plain to dst.
 func Compress(dst, plain []byte) []byte {
-	// The stronger level pays on pieces of large files. Small files, trees and indexes gain little.
+	// On pages that are mostly padding the stronger level is as quick, and saves a tenth.
+	// On text and programs it takes half as long again, and saves a thirtieth.
 	pool := fastEncoders
-	if len(plain) >= 64<<10 && plain[0] != '{' {
+	if len(plain) >= 64<<10 && equalPairs(plain) >= samplePairs/4 {
 		pool = strongEncoders
 	}
 	e := pool.Get().(*zstd.Encoder)
@@ -50,23 +51,30 @@ func Decompress(dst, frame []byte) ([]byte, error) {
 	return d.DecodeAll(frame, dst)
 }
 
-// LooksRandom reports whether samples from all over data are too evenly spread to compress.
-func LooksRandom(data []byte) bool {
-	const runs, run = 32, 32
-	if len(data) < runs*run {
-		return false
-	}
+// A sample is runs of bytes from all over the data.
+const (
+	sampleRuns, sampleRun = 32, 32
+	sampleSize            = sampleRuns * sampleRun
+	samplePairs           = sampleSize * (sampleSize - 1) / 2
+)
+
+// equalPairs counts the pairs of equal bytes in a sample of data, which has at least sampleSize.
+func equalPairs(data []byte) (pairs int) {
 	var seen [256]int
-	pairs := 0
-	step := (len(data) - run) / (runs - 1)
-	for i := range runs {
-		for _, b := range data[i*step:][:run] {
+	step := (len(data) - sampleRun) / (sampleRuns - 1)
+	for i := range sampleRuns {
+		for _, b := range data[i*step:][:sampleRun] {
 			pairs += seen[b]
 			seen[b]++
 		}
 	}
-	const expected = runs * run * (runs*run - 1) / 2 / 256 // equal pairs among random bytes
-	return pairs < expected+expected/10
+	return pairs
+}
+
+// LooksRandom reports whether samples from all over data are too evenly spread to compress.
+func LooksRandom(data []byte) bool {
+	const amongRandom = samplePairs / 256
+	return len(data) >= sampleSize && equalPairs(data) < amongRandom+amongRandom/10
 }
 
 // SealFile returns the stored form of an index, snapshot or lock.
