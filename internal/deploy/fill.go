@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,6 +87,15 @@ func (r *rollout) nestedCopies(v plan.Volume) []string {
 	return below(v, paths)
 }
 
+// addOriginals has a worker mount, read-only, what a clone is filled from. The clone may be nil.
+func (c *clone) addOriginals(need host.Need, h *host.Host) {
+	for _, f := range cmp.Or(c, &clone{}).fills {
+		if len(h.Existing([]plan.Source{f.from})) > 0 {
+			need.Sources[f.from] = host.Read
+		}
+	}
+}
+
 // fillClone copies the data in. The volumes are closed meanwhile, and emptied again if it does not finish.
 func (r *rollout) fillClone(ctx context.Context) error {
 	if r.clone == nil || len(r.clone.fills) == 0 {
@@ -94,10 +104,8 @@ func (r *rollout) fillClone(ctx context.Context) error {
 	need, works := r.need(host.Write), map[plan.Source][]enroll.Work{}
 	for _, f := range r.clone.fills {
 		need.Sources[f.to], works[f.to] = host.Write, []enroll.Work{{Kind: enroll.Filling}}
-		if len(r.host.Existing([]plan.Source{f.from})) > 0 {
-			need.Sources[f.from] = host.Read
-		}
 	}
+	r.clone.addOriginals(need, r.host)
 	worker, err := r.host.Worker(ctx, need)
 	if err != nil {
 		return err

@@ -77,7 +77,8 @@ func (s *session) mark(ctx context.Context, m agent.Marking) error {
 	}
 	need := s.need(host.Write, s.host.Existing(slices.Collect(maps.Keys(m.Marks)))...)
 	if _, exists := s.host.Volumes[engine.GuardVolume(s.name)]; exists && !m.Remove {
-		need.Gate = s.name // the gate is written next
+		need.Gate = s.name // the gate is written next, and a clone filled
+		s.clone.addOriginals(need, s.host)
 	}
 	worker, err := s.host.Worker(ctx, need)
 	if err != nil {

@@ -141,10 +141,17 @@ func (h *Host) Sweep(ctx context.Context) error {
 // viaKeeper runs an agent inside the project's keeper, which is much quicker
 // than a new container. It returns nil if the keeper cannot serve.
 func (h *Host) viaKeeper(ctx context.Context, project string, need Need) *Worker {
-	for _, c := range h.keepersOf(project) {
-		has := Need{Vault: Read, Gate: project, Sources: map[plan.Source]Access{}}
-		for _, m := range c.Mounts {
-			has.Sources[m.Source] = Read
+	keepers := h.keepersOf(project)
+	if need.Gate == "" && len(need.Sources) == 0 { // any project's keeper can read the ledger
+		keepers = slices.DeleteFunc(slices.Clone(h.Containers), func(c facts.Container) bool { return c.Role != RoleKeeper })
+	}
+	for _, c := range keepers {
+		has := Need{Vault: Read, Sources: map[plan.Source]Access{}}
+		if c.Owner == project {
+			has.Gate = project
+			for _, m := range c.Mounts {
+				has.Sources[m.Source] = Read
+			}
 		}
 		delete(has.Sources, h.vault.source)
 		delete(has.Sources, plan.Named(engine.GuardVolume(project)))

@@ -123,7 +123,7 @@ var deployable = []string{
 // undeclared is data that only a project's image declares.
 var undeclared = map[string]mount{"awesome-wordpress-mysql": {service: "wordpress", target: "/var/www/html", data: true}}
 
-func TestDataOutlivesRedeployAndDown(t *testing.T) {
+func TestDataOutlivesRedeployAndDownAndIsCloned(t *testing.T) {
 	projects := corpus(t)
 	for _, name := range deployable {
 		t.Run(name, func(t *testing.T) {
@@ -146,7 +146,10 @@ func TestDataOutlivesRedeployAndDown(t *testing.T) {
 			}
 			p.Holdfast("down").OK()
 			p.Holdfast("up").OK()
-			wantTokens()
+			wantTokens(p)
+
+			p.Holdfast("rehearse", "--keep", "--json").OK().JSON(&planned)
+			wantTokens(p.WithEnv("COMPOSE_PROJECT_NAME", planned.Rehearsal.Project))
 		})
 	}
 }
@@ -166,7 +169,7 @@ func release(p *testbed.Project, services []receipt.Service, declared mount, ver
 }
 
 // putTokens writes a token into each data mount, and returns the check that all are still there.
-func putTokens(t *testing.T, p *testbed.Project, up receipt.Receipt, mounts []mount) (check func()) {
+func putTokens(t *testing.T, p *testbed.Project, up receipt.Receipt, mounts []mount) (check func(*testbed.Project)) {
 	t.Helper()
 	mounts = slices.DeleteFunc(slices.Clone(mounts), func(m mount) bool { return !m.data })
 	tokens := map[string]string{}
@@ -181,7 +184,7 @@ func putTokens(t *testing.T, p *testbed.Project, up receipt.Receipt, mounts []mo
 	if len(tokens) == 0 {
 		t.Fatal("the project has no data")
 	}
-	return func() {
+	return func(p *testbed.Project) {
 		for _, m := range mounts {
 			p.WantToken(m.service, m.target, tokens[m.volume(up).Name])
 		}
