@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -16,9 +15,7 @@ import (
 func (a *app) deploying(use, help string, do func(context.Context, deploy.Options, deploy.UpOptions) (*receipt.Receipt, error)) *cobra.Command {
 	var up deploy.UpOptions
 	c := a.command(use, cobra.ArbitraryArgs, help, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		if up.Services = args; up.ClonePoint != "" {
-			up.Clone, up.ClonePoint = true, strings.TrimPrefix(up.ClonePoint, now)
-		}
+		up.Services = args
 		if up.Rehearse || use == rehearseUse {
 			defer a.watchOver(o)()
 		}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -54,8 +55,7 @@ network and no Docker socket.`, func(ctx context.Context, o deploy.Options, up d
 func lineageFlags(c *cobra.Command, up *deploy.UpOptions) {
 	flags := c.Flags()
 	if c.Name() != "rehearse" {
-		flags.StringVar(&up.ClonePoint, "clone", "", "outside main, start from a copy of main's data: of now, or of this restore `POINT`")
-		flags.Lookup("clone").NoOptDefVal = now
+		cloneFlag(c, up)
 	}
 	if c.Name() == "up" {
 		flags.BoolVar(&up.Rehearse, "rehearse", false, "rehearse first, and deploy the same images only if they pass")
@@ -65,6 +65,14 @@ func lineageFlags(c *cobra.Command, up *deploy.UpOptions) {
 		flags.StringVar(&up.Check, "check", "", "shell `COMMAND` that must succeed against the rehearsal")
 		flags.BoolVar(&up.Keep, "keep", false, "leave the rehearsal up")
 	}
+}
+
+func cloneFlag(c *cobra.Command, up *deploy.UpOptions) {
+	c.Flags().Func("clone", "outside main, start from a copy of main's data: of now, or of this restore `POINT`", func(point string) error {
+		up.Clone, up.ClonePoint = true, strings.TrimPrefix(point, now)
+		return nil
+	})
+	c.Flags().Lookup("clone").NoOptDefVal = now
 }
 
 // allowing adds the flags that lift what keeps a lineage apart.

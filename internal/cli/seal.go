@@ -86,6 +86,7 @@ Here --env-file holds variables for the container, as for docker run.`, func(ctx
 	flags.BoolVar(&what.Up.ForceRecreate, "force-recreate", false, "recreate the container even if nothing changed")
 	flags.BoolVar(&what.Up.New, "new", false, "start with no data on an engine that was wiped or replaced")
 	flags.BoolVar(&what.Up.RollbackOnFailure, "rollback-on-failure", false, "roll image and data back if the deploy fails")
+	cloneFlag(c, &what.Up)
 	flags.BoolP("detach", "d", false, "accepted; a deploy is always detached")
 	a.changing(answering(c, &what.Answers)).MarkFlagsMutuallyExclusive("rollback-on-failure", "no-restore-point")
 	return pulling(c, &what.Up.Pull)

@@ -42,9 +42,10 @@ func (s *session) check(ctx context.Context, command, stateDir string) error {
 		cmd.Env = append(cmd.Env, fmt.Sprintf("HOLDFAST_PORT_%s_%d=%s", notInVariable.ReplaceAllString(strings.ToUpper(port.Service), "_"), port.Target, port.Address))
 	}
 	s.Report.Say("Running the check")
-	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		lines := strings.FieldsFunc(s.project.Redact(string(output.text)), func(r rune) bool { return r == '\n' })
-		return cmp.Or(ctx.Err(), error(&fault.Failure{Err: fmt.Errorf("the check ended with %w", err), Logs: lines[max(0, len(lines)-logLines):]}))
+	err = cmd.Run()
+	lines := strings.FieldsFunc(s.project.Redact(string(output.text)), func(r rune) bool { return r == '\n' })
+	if s.out.Logs = lines[max(0, len(lines)-logLines):]; err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+		return cmp.Or(ctx.Err(), error(&fault.Failure{Err: fmt.Errorf("the check ended with %w", err), Logs: s.out.Logs}))
 	}
 	// The check may be what brought a service down.
 	return s.awaitHealth(ctx, s.book().Plan)

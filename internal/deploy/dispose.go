@@ -36,7 +36,7 @@ func (s *session) dispose(ctx context.Context) error {
 	if s.book() == nil && !s.locked {
 		return nil
 	}
-	s.Yes, s.Grace, s.Report = true, new(time.Duration), quietly{s.Report}
+	s.Yes, s.Grace = true, new(time.Duration)
 	if err := s.take(ctx, decide.Move, outfit{}); err != nil {
 		return err
 	}
@@ -51,11 +51,6 @@ func (s *session) dispose(ctx context.Context) error {
 	s.out.Notes, s.out.Killed, s.world.Book = nil, nil, nil
 	return agent.Forget.Do(ctx, s.vault.Client, s.lease)
 }
-
-// quietly leaves out the engine's events.
-type quietly struct{ Reporter }
-
-func (quietly) Event(string, string) {}
 
 func abandoned(b ledger.Book) bool { return b.Owner.Lineage == plan.RehearsalLineage && !b.Owner.Kept }
 

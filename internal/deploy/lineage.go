@@ -29,12 +29,7 @@ func (s *session) copies() string {
 
 // openToDeploy is open with the arguments of `up`.
 func (s *session) openToDeploy(ctx context.Context, up *UpOptions) error {
-	switch {
-	case s.Lineage == plan.RehearsalLineage:
-		return fault.Inputf("only `holdfast rehearse` deploys lineage %s", s.Lineage)
-	case up.Clone && s.Lineage == "":
-		return fault.Inputf("--clone copies main's data into another lineage; use `holdfast dev up --clone`, or add --lineage NAME")
-	case up.Clone && up.ClonePoint == "" && len(up.Services) > 0:
+	if up.Clone && up.ClonePoint == "" && len(up.Services) > 0 {
 		// A flag whose value may be left out cannot take the next word, so the files say which that is.
 		project, err := s.engine.Load(ctx, s.Files, engine.Selection{})
 		if err != nil {
@@ -43,10 +38,22 @@ func (s *session) openToDeploy(ctx context.Context, up *UpOptions) error {
 			up.ClonePoint, up.Services = up.Services[0], up.Services[1:]
 		}
 	}
-	if up.Clone {
-		s.clone = &clone{anew: true, pointName: up.ClonePoint}
+	if err := s.chooseClone(*up); err != nil {
+		return err
 	}
 	return s.open(ctx, up.Selection)
+}
+
+func (s *session) chooseClone(up UpOptions) error {
+	switch {
+	case s.Lineage == plan.RehearsalLineage:
+		return fault.Inputf("only `holdfast rehearse` deploys lineage %s", s.Lineage)
+	case up.Clone && s.Lineage == "":
+		return fault.Inputf("--clone copies main's data into another lineage; use `holdfast dev up --clone`, or add --lineage NAME")
+	case up.Clone:
+		s.clone = &clone{anew: true, pointName: up.ClonePoint}
+	}
+	return nil
 }
 
 // branchOff makes the session's project that of its lineage. The plan of the files is compiled already.

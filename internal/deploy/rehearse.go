@@ -130,7 +130,7 @@ func (s *session) stage(ctx context.Context, c *clone, o RehearseOptions, began 
 		return errors.Join(failure, other.wrapUp(context.WithoutCancel(ctx), report.Kept, s.StateDir))
 	})
 	s.out.Notes, s.out.Changes, s.out.Cloned, s.out.Ports = append(s.out.Notes, out.Notes...), out.Changes, out.Cloned, out.Ports
-	if report.Kept {
+	if s.out.Logs = out.Logs; report.Kept {
 		s.note("the rehearsal stays up: `docker compose -p %s logs` shows it, and `holdfast --lineage rehearsal down` removes it", report.Project)
 	}
 	return explainRehearsal(err, report)
@@ -165,7 +165,7 @@ func explainRehearsal(err error, report *receipt.Rehearsal) error {
 
 // describeUpgrade reports how the clone's data differs from what it started with.
 func (s *session) describeUpgrade(ctx context.Context) {
-	const listed = 10
+	const listed = 20
 	fills := decide.Filter(s.clone.fills, func(f fill) bool { return f.stored != nil })
 	need := host.Need{Vault: host.Read, Sources: map[plan.Source]host.Access{}}
 	for _, f := range fills {

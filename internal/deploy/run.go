@@ -9,6 +9,8 @@ import (
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/lineage"
+	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/seal"
 )
@@ -32,6 +34,9 @@ type RunOptions struct {
 func Run(ctx context.Context, o Options, what RunOptions) (*receipt.Receipt, error) {
 	return run(ctx, o, "run", func(s *session) error {
 		s.sealedRoot = seal.Root(s.Files.Name)
+		if err := s.chooseClone(what.Up); err != nil {
+			return err
+		}
 		images, err := s.openSealed(ctx, what)
 		if err != nil {
 			return err
@@ -107,7 +112,9 @@ func (s *session) projectOfImage(ctx context.Context, name, pull string) (*engin
 
 // lastRun returns the project of the current generation.
 func (s *session) lastRun(ctx context.Context) (*engine.Project, error) {
-	s.name = s.Files.Name
+	if s.name = s.Files.Name; s.Lineage != "" {
+		return nil, fault.Inputf("outside main, name the image, with its flags")
+	}
 	if err := s.connect(); err != nil {
 		return nil, err
 	}
@@ -157,6 +164,20 @@ func (s *session) meansSealed() bool {
 		s.sealedRoot, s.project, s.compiled = root, nil, nil
 	}
 	return s.sealedRoot != ""
+}
+
+// findSealedDev looks for a sealed image's dev lineage, which unlike a project's belongs to no folder.
+func (s *session) findSealedDev(ctx context.Context) (found bool, err error) {
+	if s.Lineage != plan.DevLineage || s.Files.Name == "" || len(s.Files.Paths) > 0 || s.world != nil && s.book() != nil {
+		return false, nil
+	}
+	name, root := s.name, seal.Root(s.Files.Name)
+	if s.name = lineage.Name(s.Files.Name, s.Lineage, root); s.world == nil && (s.connect() != nil || s.look(ctx, nil) != nil) || s.world.View.Book(s.name) == nil {
+		s.name = name
+		return false, nil
+	}
+	s.sealedRoot, s.project, s.compiled = root, nil, nil
+	return true, cmp.Or(s.connect(), s.reload(ctx))
 }
 
 // withoutFiles rewrites the ways out of a command on a sealed image's project.

@@ -199,6 +199,9 @@ const byLedgerAlone = "going by the ledger alone, since the files cannot be used
 // and so still works when the files are broken or gone.
 func (s *session) find(ctx context.Context) error {
 	unreadable := s.open(ctx, engine.Selection{})
+	if found, err := s.findSealedDev(ctx); found {
+		return err
+	}
 	if !errors.Is(unreadable, fault.ErrInput) {
 		if unreadable == nil {
 			s.meansSealed()

@@ -48,7 +48,9 @@ func (f *Facts) flags(project string) (flags []string) {
 	if project == f.Project {
 		return f.Flags
 	}
-	if !f.namedByFolder(project) || seal.IsRoot(f.folderOf(project)) {
+	if care := f.Managed[project]; care != nil && care.Book.Owner.Lineage != "" {
+		flags = []string{"-p", care.Book.Owner.Of, "--lineage", care.Book.Owner.Lineage}
+	} else if !f.namedByFolder(project) || seal.IsRoot(f.folderOf(project)) {
 		flags = []string{"-p", project}
 	}
 	c := f.witness(project)

@@ -155,7 +155,9 @@ func changes(w io.Writer, r *receipt.Receipt) {
 		for _, change := range c.Paths {
 			fmt.Fprintf(w, "  %s %s\n", cmp.Or(signs[change.Kind], "m"), clean(cmp.Or(change.Path, ".")))
 		}
-		if c.Unlisted > 0 {
+		if c.Unlisted > 0 && r.Rehearsal != nil {
+			fmt.Fprintf(w, "  and %d more\n", c.Unlisted)
+		} else if c.Unlisted > 0 {
 			fmt.Fprintf(w, "  and %d more; --limit shows them\n", c.Unlisted)
 		}
 	}
