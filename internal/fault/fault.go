@@ -40,6 +40,7 @@ const (
 	Locked          Code = "locked"
 	NoSpace         Code = "no-space"
 	CannotFreeze    Code = "cannot-freeze"
+	Ambiguous       Code = "ambiguous"
 	NeedsConsent    Code = "needs-consent"
 )
 

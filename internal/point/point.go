@@ -43,6 +43,8 @@ type Point struct {
 	// Filled and Empty hold the ids of the sources that had files, and that had none.
 	Filled []string `json:"-"`
 	Empty  []string `json:"-"`
+	// Origin is set for a copy at a destination.
+	Origin
 }
 
 // Short is the id as it is shown.
@@ -86,7 +88,7 @@ type Catalog struct {
 
 // Add notes a snapshot. Those that others made with restic are left out.
 func (c *Catalog) Add(id string, at time.Time, tags []string) {
-	p := Point{ID: id, Time: at, Incomplete: slices.Contains(tags, "incomplete"), Images: []string{}}
+	p := Point{ID: id, Time: at, Origin: OriginOf(tags), Incomplete: slices.Contains(tags, "incomplete"), Images: []string{}}
 	for _, tag := range tags {
 		switch key, value, _ := strings.Cut(tag, "="); key + "=" {
 		case "reason=":

@@ -55,9 +55,13 @@ type batch struct {
 }
 
 func newBatch(r *Repo, x *index, reserve int64) *batch {
+	inQueue := packsInQueue
+	if r.opts.Far {
+		inQueue = farRequests
+	}
 	return &batch{
 		repo: r, index: x, reserve: reserve, claimed: map[blobKey]struct{}{},
-		queue: make(chan struct{}, packsInQueue), spare: make(chan []byte, packsInQueue+2),
+		queue: make(chan struct{}, inQueue), spare: make(chan []byte, inQueue+2),
 	}
 }
 

@@ -100,10 +100,17 @@ func isLoss(err error) bool {
 		errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG)
 }
 
-// each calls f for every item, a few at a time, until one fails.
-func each[T any](ctx context.Context, items []T, f func(i int, item T) error) error {
+// farRequests is how many requests a Far repository has in flight. Each may hold a pack in memory.
+const farRequests = 5
+
+// each calls f for every item, as many at a time as suits r, until one fails.
+func each[T any](ctx context.Context, r *Repo, items []T, f func(i int, item T) error) error {
 	g, running := errgroup.WithContext(ctx)
-	g.SetLimit(min(max(runtime.GOMAXPROCS(0), 2), 4))
+	if r.opts.Far {
+		g.SetLimit(farRequests)
+	} else {
+		g.SetLimit(min(max(runtime.GOMAXPROCS(0), 2), 4))
+	}
 	for i, item := range items {
 		if running.Err() == nil {
 			g.Go(func() error { return f(i, item) })

@@ -46,7 +46,7 @@ func (r *Repo) readIndex(ctx context.Context) (*index, error) {
 		return nil, err
 	}
 	x := newIndex()
-	err = each(ctx, ids, func(_ int, id ID) error {
+	err = each(ctx, r, ids, func(_ int, id ID) error {
 		var packs []format.Pack
 		err := r.loadFile(ctx, backend.Index, id, func(plain []byte) (err error) {
 			packs, err = format.DecodeIndex(plain)
@@ -118,19 +118,20 @@ func (r *Repo) adopt(ctx context.Context, x *index) error {
 		}
 	}
 	x.mu.RUnlock()
-	for id, size := range orphans {
-		p, err := r.readHeader(ctx, id, size)
+	err := each(ctx, r, sortedIDs(orphans), func(_ int, id ID) error {
+		p, err := r.readHeader(ctx, id, orphans[id])
 		if errors.Is(err, ErrDamaged) {
-			continue
+			return nil
 		} else if err != nil {
 			return err
 		}
 		x.mu.Lock()
+		defer x.mu.Unlock()
 		x.add(p).adopted = true
-		x.mu.Unlock()
-	}
-	x.searched = true
-	return nil
+		return nil
+	})
+	x.searched = err == nil
+	return err
 }
 
 func (r *Repo) readHeader(ctx context.Context, id ID, size int64) (format.Pack, error) {

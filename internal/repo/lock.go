@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"sync"
 	"time"
 
@@ -64,8 +65,9 @@ func (l *lock) take(ctx context.Context, exclusive bool) error {
 }
 
 func (l *lock) write(ctx context.Context) error {
-	now := time.Now().Round(0) // the wall clock, which unlike the monotonic one runs during suspend
-	id, err := saveJSON(ctx, l.repo, backend.Lock, lockFile{now.UTC(), l.exclusive, lockHost, "holdfast", 1})
+	now := time.Now().Round(0)  // the wall clock, which unlike the monotonic one runs during suspend
+	machine, _ := os.Hostname() // only for messages
+	id, err := saveJSON(ctx, l.repo, backend.Lock, lockFile{now.UTC(), l.exclusive, lockHost, "holdfast@" + machine, os.Getpid()})
 	if err != nil {
 		return err
 	}
@@ -95,11 +97,11 @@ func (l *lock) checkRivals(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		if other.Hostname == lockHost || time.Since(other.Time) > lockStale {
+		if other.Hostname == lockHost && !l.repo.opts.Shared || time.Since(other.Time) > lockStale {
 			stale = append(stale, id)
 		} else if other.Exclusive || l.exclusive {
-			return fmt.Errorf("%w: lock %s, by process %d on %q since %s",
-				ErrLocked, id.Short(), other.PID, other.Hostname, other.Time.UTC().Format(time.RFC3339))
+			return fmt.Errorf("%w: lock %s, by process %d of %q on %q since %s",
+				ErrLocked, id.Short(), other.PID, other.Username, other.Hostname, other.Time.UTC().Format(time.RFC3339))
 		}
 	}
 	return remove(ctx, l.repo.be, backend.Lock, stale...)
@@ -156,6 +158,12 @@ func (l *lock) alone(ctx context.Context, f func() error) error {
 	if l == nil {
 		return ErrReadOnly
 	}
+	l.mu.Lock()
+	already := l.exclusive
+	l.mu.Unlock()
+	if already {
+		return f()
+	}
 	err := l.take(ctx, true)
 	if err == nil {
 		err = f()
@@ -166,6 +174,10 @@ func (l *lock) alone(ctx context.Context, f func() error) error {
 	_ = l.write(context.WithoutCancel(ctx)) // the exclusive lock serves as well
 	return err
 }
+
+// Alone runs f while no other program has the repository, so that what f reads stays true. It
+// fails with ErrLocked if one has.
+func (r *Repo) Alone(ctx context.Context, f func() error) error { return r.lock.alone(ctx, f) }
 
 func (l *lock) release(ctx context.Context) error {
 	l.mu.Lock()

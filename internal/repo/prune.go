@@ -77,6 +77,11 @@ func (p *pruner) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if r.opts.Shared { // only now is no other writer at work
+		if err := r.be.Sweep(ctx); err != nil {
+			return err
+		}
+	}
 	_ = r.dropIndex(ctx) // damage that cannot be recorded, as on a full disk, must not stop a prune
 	if p.index, err = r.loadIndex(ctx); err != nil {
 		return err
@@ -255,14 +260,20 @@ func (p *pruner) move(ctx context.Context, packs []*packInfo, progress *meter) (
 func (p *pruner) movePack(ctx context.Context, b *batch, pack *packInfo) error {
 	var blobs []format.Blob
 	var copies [][]byte
-	for _, blob := range p.kept(pack) {
-		err := p.repo.withCopy(ctx, p.index, location{blob, pack}, func(blob format.Blob, sealed []byte) error {
-			blobs, copies = append(blobs, blob), append(copies, slices.Clone(sealed))
-			return p.repo.checkSealed(blob, sealed)
-		})
-		if err != nil {
-			return fmt.Errorf("rewrite: %w", err)
+	take := func(blob format.Blob, sealed []byte) error {
+		intact := slices.Clone(sealed)
+		err := p.repo.checkSealed(blob, sealed)
+		if err == nil {
+			blobs, copies = append(blobs, blob), append(copies, intact)
 		}
+		return err
+	}
+	failed, err := p.repo.withSpans(ctx, pack, p.kept(pack), take, nil)
+	for i := 0; err == nil && i < len(failed); i++ {
+		err = p.repo.withCopy(ctx, p.index, location{failed[i], pack}, take)
+	}
+	if err != nil {
+		return fmt.Errorf("rewrite: %w", err)
 	}
 	for i, blob := range blobs {
 		b.put(ctx, blob, func(space []byte) { copy(space[:blob.Length], copies[i]) })

@@ -18,6 +18,8 @@ type reach struct {
 	// file returns what is wrong with a file, or nil. Both are called concurrently.
 	file func(ctx context.Context, n *format.Node) error
 	tree func(id ID)
+	// known holds trees that need no look.
+	known map[ID]bool
 
 	mu   sync.Mutex
 	seen map[ID]*subtree
@@ -52,7 +54,7 @@ func (w *reach) walk(ctx context.Context, snapshots []Snapshot) error {
 	}
 	for len(level) > 0 {
 		var next []*subtree
-		if err := each(ctx, level, func(_ int, t *subtree) error { return w.read(ctx, t, &next) }); err != nil {
+		if err := each(ctx, w.repo, level, func(_ int, t *subtree) error { return w.read(ctx, t, &next) }); err != nil {
 			return err
 		}
 		level = next
@@ -79,6 +81,9 @@ func (w *reach) read(ctx context.Context, t *subtree, next *[]*subtree) error {
 		if t.total++; len(t.flaws) < maxFlaws {
 			t.flaws = append(t.flaws, flaw{name, err})
 		}
+		return nil
+	}
+	if w.known[t.id] {
 		return nil
 	}
 	nodes, err := w.repo.LoadTree(ctx, t.id)

@@ -74,7 +74,10 @@ func (r *Repo) withBlob(ctx context.Context, t format.BlobType, id ID, use func(
 func (r *Repo) withCopy(ctx context.Context, x *index, at location, use func(format.Blob, []byte) error) error {
 	sealed := getScratch(int(at.Length))
 	defer putScratch(sealed)
-	err := r.readPack(ctx, at.pack, *sealed, int64(at.Offset))
+	var err error
+	if !r.opts.Far || at.Type != format.TreeBlob || !r.trees.read(ctx, r, at, *sealed) {
+		err = r.readPack(ctx, at.pack, *sealed, int64(at.Offset))
+	}
 	if err == nil {
 		if err = use(at.Blob, *sealed); err != nil {
 			err = packDamage(at.pack.id, fmt.Errorf("%s blob %s: %w", at.Type, at.ID.Short(), err))
@@ -92,6 +95,11 @@ func (r *Repo) openBlob(dst []byte, b format.Blob, sealed []byte) ([]byte, error
 	if err != nil {
 		return nil, err
 	}
+	return expand(dst, b, body)
+}
+
+// expand is openBlob for a blob that is decrypted already.
+func expand(dst []byte, b format.Blob, body []byte) (_ []byte, err error) {
 	start := len(dst)
 	if b.Uncompressed == 0 {
 		dst = append(dst, body...)

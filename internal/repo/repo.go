@@ -1,8 +1,8 @@
 // Package repo reads and writes repositories in restic's format, version 2.
 //
 // Init or Open one, then either read it (Snapshots, LoadTree, LoadBlob, Verify), add to it
-// (NewWriter) or shrink it (Forget, Prune). The caller must ensure that at most one Repo is open
-// for writing at a time; restic's own locks keep restic and this package apart.
+// (NewWriter, NewCopier) or shrink it (Forget, Prune). Unless it is Shared, the caller must ensure that at
+// most one Repo is open for writing at a time; restic's own locks keep restic and this package apart.
 //
 // The invariant behind every order of writes: a snapshot's blobs are in durable packs, and those
 // are in a durable index, from before the snapshot exists until after it is gone.
@@ -10,7 +10,6 @@ package repo
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
@@ -35,7 +34,7 @@ var (
 	ErrExists = errors.New("a repository exists already")
 	// ErrPassword means that no key file opens with the password.
 	ErrPassword = errors.New("wrong password, or a damaged key file")
-	// ErrLocked means that restic is using the repository in a way that conflicts.
+	// ErrLocked means that another program is using the repository in a way that conflicts.
 	ErrLocked = errors.New("the repository is locked")
 	// ErrReadOnly answers a change to a repository that was not opened for writing.
 	ErrReadOnly = errors.New("the repository is open for reading only")
@@ -61,6 +60,10 @@ type Options struct {
 	Write bool
 	// Reserve is the free space, in bytes, that new data must leave.
 	Reserve int64
+	// Shared means that other Holdfasts write at the same time, so their locks and temporary files count.
+	Shared bool
+	// Far means that each request is slow. More are then made at once, and trees are fetched by the pack.
+	Far bool
 }
 
 // Progress says how far an operation is. Totals may grow while it runs.
@@ -76,6 +79,8 @@ type Repo struct {
 	id   string
 	opts Options
 	lock *lock // nil when read-only
+
+	trees treeCache
 
 	indexMu sync.Mutex
 	index   *index // nil until needed
@@ -116,15 +121,23 @@ func Init(ctx context.Context, be backend.Backend, password string, opts Options
 	if err := be.Save(ctx, backend.Key, format.Hash(keyFile).String(), keyFile); err != nil {
 		return nil, fmt.Errorf("save key: %w", err)
 	}
-	plain, err := json.Marshal(config{2, format.Hash([]byte(rand.Text())).String(), polynomial})
-	if err != nil {
+	if err := saveConfig(ctx, be, key); err != nil {
 		return nil, err
-	}
-	if err := be.Save(ctx, backend.Config, "", key.Seal(nil, plain)); err != nil {
-		return nil, fmt.Errorf("save config: %w", err)
 	}
 	opts.Write = true
 	return Open(ctx, be, password, opts)
+}
+
+func saveConfig(ctx context.Context, be backend.Backend, key *format.Key) error {
+	// Made from the key, so that all who finish one InitShared agree on it.
+	plain, err := json.Marshal(config{2, key.Name().String(), polynomial})
+	if err != nil {
+		return err
+	}
+	if err := be.Save(ctx, backend.Config, "", key.Seal(nil, plain)); err != nil {
+		return fmt.Errorf("save config: %w", err)
+	}
+	return nil
 }
 
 // Open opens a repository. It reads no index until one is needed.
@@ -133,12 +146,16 @@ func Open(ctx context.Context, be backend.Backend, password string, opts Options
 	if err != nil {
 		return nil, err
 	}
-	r := &Repo{be: be, opts: opts}
-	if r.key, err = findKey(ctx, be, password); err != nil {
+	key, err := findKey(ctx, be, password, sealed)
+	if err != nil {
 		return nil, err
 	}
+	return openWith(ctx, be, key, sealed, opts)
+}
+
+func openWith(ctx context.Context, be backend.Backend, key *format.Key, sealedConfig []byte, opts Options) (*Repo, error) {
 	var cfg config
-	plain, err := r.key.OpenFile(sealed)
+	plain, err := key.OpenFile(sealedConfig)
 	if err == nil {
 		err = json.Unmarshal(plain, &cfg)
 	}
@@ -148,16 +165,28 @@ func Open(ctx context.Context, be backend.Backend, password string, opts Options
 	if cfg.Version != 2 {
 		return nil, fmt.Errorf("repository format %d is not supported", cfg.Version)
 	}
-	r.id = cfg.ID
+	r := &Repo{be: be, key: key, id: cfg.ID, opts: opts}
 	if opts.Write {
-		if err := be.Sweep(ctx); err != nil {
-			return nil, fmt.Errorf("remove temporary files: %w", err)
-		}
-		if r.lock, err = newLock(ctx, r); err != nil {
+		if err := r.Lock(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return r, nil
+}
+
+// Lock makes a repository writable, as Options.Write does. It must not be in use meanwhile.
+func (r *Repo) Lock(ctx context.Context) (err error) {
+	if r.lock != nil {
+		return nil
+	}
+	if !r.opts.Shared {
+		if err := r.be.Sweep(ctx); err != nil {
+			return fmt.Errorf("remove temporary files: %w", err)
+		}
+	}
+	r.index = nil // a prune may have run since it was read
+	r.lock, err = newLock(ctx, r)
+	return err
 }
 
 // loadConfig tells a place that never held a repository from one that has lost its config.
@@ -169,14 +198,20 @@ func loadConfig(ctx context.Context, be backend.Backend) ([]byte, error) {
 	for _, kind := range []backend.Kind{backend.Snapshot, backend.Index, backend.Pack} {
 		if ids, err := listIDs(ctx, be, kind); err != nil {
 			return nil, err
-		} else if len(ids) > 0 {
-			return nil, fmt.Errorf("%w: config is missing", ErrDamaged)
+		} else if len(ids) == 0 {
+			continue
 		}
+		// Another may have made the repository just now.
+		if sealed, err = be.Load(ctx, backend.Config, ""); errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w: config is missing", ErrDamaged)
+		}
+		return sealed, err
 	}
 	return nil, ErrNoRepository
 }
 
-func findKey(ctx context.Context, be backend.Backend, password string) (*format.Key, error) {
+// findKey returns the key that the password yields. Of several, it takes one that fits the config.
+func findKey(ctx context.Context, be backend.Backend, password string, sealedConfig []byte) (*format.Key, error) {
 	ids, err := listIDs(ctx, be, backend.Key)
 	if err != nil {
 		return nil, err
@@ -189,7 +224,11 @@ func findKey(ctx context.Context, be backend.Backend, password string) (*format.
 		data, err := be.Load(ctx, backend.Key, id.String())
 		if err != nil {
 			failure = err
-		} else if key, err := format.OpenKeyFile(data, password); err == nil {
+		} else if key, err := format.OpenKeyFile(data, password); err != nil {
+			continue
+		} else if err := key.Check(sealedConfig); err != nil {
+			failure = fmt.Errorf("%w: config: %w", ErrDamaged, err)
+		} else {
 			return key, nil
 		}
 	}
@@ -208,13 +247,15 @@ func (r *Repo) Room(ctx context.Context) (int64, error) {
 	return max(free-r.opts.Reserve, 0), err
 }
 
-// Close records the damage that reads came across, and releases the lock and the backend.
-func (r *Repo) Close() error {
-	var err error
+// Unlock records the damage that reads came across, and makes the repository read-only.
+func (r *Repo) Unlock() (err error) {
 	if r.lock != nil {
 		ctx := context.Background()
 		err = errors.Join(r.saveDamage(ctx), r.lock.release(ctx))
 		r.lock = nil
 	}
-	return errors.Join(err, r.be.Close())
+	return err
 }
+
+// Close unlocks the repository, and releases the backend.
+func (r *Repo) Close() error { return errors.Join(r.Unlock(), r.trees.close(), r.be.Close()) }

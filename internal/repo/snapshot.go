@@ -52,14 +52,21 @@ func (r *Repo) Snapshots(ctx context.Context) (snapshots []Snapshot, damaged []I
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, id := range ids {
-		switch s, err := r.Snapshot(ctx, id); {
-		case err == nil:
-			snapshots = append(snapshots, s)
-		case errors.Is(err, ErrDamaged):
-			damaged = append(damaged, id)
-		case !errors.Is(err, ErrNotFound):
-			return nil, nil, err
+	loaded, failures := make([]Snapshot, len(ids)), make([]error, len(ids))
+	err = each(ctx, r, ids, func(i int, id ID) error {
+		if loaded[i], failures[i] = r.Snapshot(ctx, id); errors.Is(failures[i], ErrDamaged) || errors.Is(failures[i], ErrNotFound) {
+			return nil
+		}
+		return failures[i]
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, err := range failures {
+		if err == nil {
+			snapshots = append(snapshots, loaded[i])
+		} else if errors.Is(err, ErrDamaged) {
+			damaged = append(damaged, ids[i])
 		}
 	}
 	slices.SortStableFunc(snapshots, func(a, b Snapshot) int { return a.Time.Compare(b.Time) })

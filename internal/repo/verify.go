@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -17,13 +19,15 @@ type VerifyOptions struct {
 	// ReadData reads every pack in full. Without it, only snapshots, indexes and trees are read,
 	// and packs are checked for their presence and size.
 	ReadData bool
+	// Sample, if above 0, is the share of the packs that ReadData reads. They are drawn at random.
+	Sample   float64
 	Progress func(Progress) // in packs; may be nil
 }
 
 // Report is what Verify found.
 type Report struct {
 	Snapshots, Packs int
-	Bytes            int64 // in packs
+	Bytes, Read      int64 // in packs, and in those that were to be read in full
 	Files            []DamagedFile
 	Affected         []DamagedSnapshot
 }
@@ -118,6 +122,7 @@ func (r *Repo) Quarantine(ctx context.Context, report Report) error {
 type verifier struct {
 	repo  *Repo
 	index *index
+	read  int64
 
 	mu       sync.Mutex
 	problems map[ID]string // by pack
@@ -133,15 +138,25 @@ func (v *verifier) note(pack ID, problem string) {
 
 func (v *verifier) checkPacks(ctx context.Context, opts VerifyOptions) error {
 	packs := slices.Clone(v.index.packs)
-	progress := newMeter(opts.Progress, packs)
-	return each(ctx, packs, func(_ int, p *packInfo) error {
-		defer progress.done(p)
+	toRead := len(packs)
+	if !opts.ReadData {
+		toRead = 0
+	} else if opts.Sample > 0 {
+		rand.Shuffle(len(packs), func(i, j int) { packs[i], packs[j] = packs[j], packs[i] })
+		toRead = min(toRead, int(math.Ceil(opts.Sample*float64(toRead))))
+	}
+	progress := newMeter(opts.Progress, packs[:toRead])
+	v.read = progress.state.TotalBytes
+	return each(ctx, v.repo, packs, func(i int, p *packInfo) error {
+		if i < toRead {
+			defer progress.done(p)
+		}
 		switch size, exists := v.index.stored[p.id]; {
 		case !exists:
 			v.note(p.id, "is missing")
 		case size != p.size:
 			v.note(p.id, fmt.Sprintf("has %d bytes, not %d", size, p.size))
-		case !opts.ReadData:
+		case i >= toRead:
 			return nil
 		default:
 			if whole, err := v.readWhole(ctx, p); whole || err != nil {
@@ -232,7 +247,7 @@ func (v *verifier) checkFile(ctx context.Context, n *format.Node) error {
 
 func (v *verifier) report() Report {
 	x := v.index
-	report := Report{Packs: len(x.stored)}
+	report := Report{Packs: len(x.stored), Read: v.read}
 	for _, size := range x.stored {
 		report.Bytes += size
 	}
@@ -269,10 +284,13 @@ func newMeter(report func(Progress), packs []*packInfo) *meter {
 	return m
 }
 
-func (m *meter) done(p *packInfo) {
+func (m *meter) done(p *packInfo) { m.add(p.size) }
+
+// add counts one pack, of which so many bytes mattered.
+func (m *meter) add(bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.state.Files, m.state.Bytes = m.state.Files+1, m.state.Bytes+p.size; m.report != nil {
+	if m.state.Files, m.state.Bytes = m.state.Files+1, m.state.Bytes+bytes; m.report != nil {
 		m.report(m.state)
 	}
 }

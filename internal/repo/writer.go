@@ -18,6 +18,8 @@ type Writer struct {
 	batch  *batch
 	added  atomic.Int64
 	closed bool
+	// keep leaves uncommitted packs for a later attempt to use.
+	keep bool
 }
 
 // NewWriter loads the index and returns a Writer, which must be closed.
@@ -72,10 +74,15 @@ func (w *Writer) SaveBlob(ctx context.Context, t format.BlobType, data []byte) (
 			blob.Uncompressed, data = uint32(len(data)), *buf
 		}
 	}
-	blob.Length = uint32(len(data) + format.Overhead)
-	w.added.Add(blob.Footprint())
-	b.put(ctx, blob, func(space []byte) { b.repo.key.Seal(space, data) })
+	w.seal(ctx, blob, data)
 	return blob.ID, nil
+}
+
+// seal stores a blob that the caller has claimed, from its bytes as they are to be encrypted.
+func (w *Writer) seal(ctx context.Context, blob format.Blob, body []byte) {
+	blob.Length = uint32(len(body) + format.Overhead)
+	w.added.Add(blob.Footprint())
+	w.batch.put(ctx, blob, func(space []byte) { w.batch.repo.key.Seal(space, body) })
 }
 
 // SaveTree stores a directory, whose nodes are sorted by name.
@@ -114,7 +121,7 @@ func (w *Writer) Commit(ctx context.Context, s Snapshot) (Snapshot, error) {
 	}
 	var err error
 	if s.ID, err = saveJSON(ctx, r, backend.Snapshot, s); err != nil {
-		if remove(context.WithoutCancel(ctx), r.be, backend.Snapshot, s.ID) == nil {
+		if !w.keep && remove(context.WithoutCancel(ctx), r.be, backend.Snapshot, s.ID) == nil {
 			return Snapshot{}, err
 		}
 		err = fmt.Errorf("%w: %w", ErrUncertain, err)
@@ -135,6 +142,9 @@ func (w *Writer) Close() error {
 	if w.batch.writers--; w.batch.writers > 0 {
 		return nil
 	}
-	r.batch = nil
+	if r.batch = nil; w.keep {
+		w.batch.storing.Wait()
+		return r.dropIndex(context.Background())
+	}
 	return w.batch.discard(context.Background())
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
+	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,19 +29,19 @@ var ErrMAC = errors.New("authentication failed")
 // Key seals and opens messages with AES-256-CTR and Poly1305-AES.
 type Key struct {
 	encrypt, mac cipher.Block
-	r            [16]byte
+	raw          [64]byte
 }
 
 // newKey takes 64 bytes: the cipher's key, then the MAC's k and r.
 func newKey(raw []byte) *Key {
 	encrypt, _ := aes.NewCipher(raw[:32]) // fails only on a wrong length
 	mac, _ := aes.NewCipher(raw[32:48])
-	return &Key{encrypt, mac, [16]byte(raw[48:])}
+	return &Key{encrypt, mac, [64]byte(raw)}
 }
 
 func (k *Key) oneTime(iv []byte) *[32]byte {
 	var key [32]byte
-	copy(key[:], k.r[:])
+	copy(key[:], k.raw[48:])
 	k.mac.Encrypt(key[16:], iv)
 	return &key
 }
@@ -117,24 +118,47 @@ func (f *keyFile) derive(password string) (*Key, error) {
 	return newKey(raw), nil
 }
 
-// NewKeyFile generates a master key and returns it with the file that holds it. The key
-// derivation is the cheapest there is, so password must be random and of full strength.
-func NewKeyFile(password string) (*Key, []byte, error) {
-	file := keyFile{KDF: "scrypt", N: 2, R: 1, P: 1, Salt: random(64)}
+// Cost is how much a password is stretched, as scrypt's parameters.
+type Cost struct{ N, R, P int }
+
+var (
+	// Cheap is the least there is, for a password that is random and of full strength.
+	Cheap = Cost{N: 2, R: 1, P: 1}
+	// Strong is for a password that a person chose. It takes 64 MiB, and about the half second that restic aims at.
+	Strong = Cost{N: 1 << 16, R: 8, P: 2}
+)
+
+// NewKey generates a master key.
+func NewKey() *Key { return newKey(random(64)) }
+
+// Equal reports whether two keys are the same.
+func (k *Key) Equal(other *Key) bool { return subtle.ConstantTimeCompare(k.raw[:], other.raw[:]) == 1 }
+
+// Name returns an ID that stands for the key, and tells nothing of it.
+func (k *Key) Name() ID { return Hash(append([]byte("holdfast key name\x00"), k.raw[:]...)) }
+
+// File returns a new key file, which yields k to the password.
+func (k *Key) File(password string, cost Cost) ([]byte, error) {
+	file := keyFile{KDF: "scrypt", N: cost.N, R: cost.R, P: cost.P, Salt: random(64)}
 	outer, err := file.derive(password)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	raw := random(64)
 	var master masterKey
-	master.Encrypt, master.MAC.K, master.MAC.R = raw[:32], raw[32:48], raw[48:]
+	master.Encrypt, master.MAC.K, master.MAC.R = k.raw[:32], k.raw[32:48], k.raw[48:]
 	plain, err := json.Marshal(master)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	file.Data = outer.Seal(nil, plain)
-	data, err := json.Marshal(file)
-	return newKey(raw), data, err
+	return json.Marshal(file)
+}
+
+// NewKeyFile generates a master key and returns it with a Cheap file that holds it.
+func NewKeyFile(password string) (*Key, []byte, error) {
+	key := NewKey()
+	file, err := key.File(password, Cheap)
+	return key, file, err
 }
 
 // OpenKeyFile returns the master key in a key file, or ErrMAC if the password is not its own.
