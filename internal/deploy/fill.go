@@ -155,7 +155,7 @@ func (r *rollout) fillOne(ctx context.Context, worker *host.Worker, f fill) (err
 		return errors.New("it cannot be mounted")
 	case f.stored == nil:
 		// What Holdfast and the engine keep inside a bind is no part of it.
-		spare := append(f.spare, below(plan.Volume{Backing: f.from.Name}, []string{r.host.VaultPath(), r.host.Info.DataRoot})...)
+		spare := slices.Concat(f.spare, below(plan.Volume{Backing: f.from.Name}, []string{r.host.VaultPath(), r.host.Info.DataRoot}))
 		_, err = agent.Copy.Watched(ctx, worker.Client, agent.Under(r.lease, agent.Move{From: plan.Place{Source: f.from}, To: plan.Place{Source: f.to}, Spare: spare}), progress)
 	default:
 		request := r.clone.request(f)

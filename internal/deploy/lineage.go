@@ -156,7 +156,7 @@ func (s *session) eraseCopies(ctx context.Context, released []string) error {
 func inMain(ways []fault.WayOut) {
 	for i, way := range ways {
 		if way.Args != nil {
-			ways[i].Args = append(way.Args, "--lineage", plan.MainLineage)
+			ways[i].Args = append(ways[i].Args, "--lineage", plan.MainLineage)
 		}
 	}
 }

@@ -167,15 +167,23 @@ func (s *session) meansSealed() bool {
 }
 
 // findSealedDev looks for a sealed image's dev lineage, which unlike a project's belongs to no folder.
-func (s *session) findSealedDev(ctx context.Context) (found bool, err error) {
+func (s *session) findSealedDev(ctx context.Context) (settled bool, err error) {
 	if s.Lineage != plan.DevLineage || s.Files.Name == "" || len(s.Files.Paths) > 0 || s.world != nil && s.book() != nil {
 		return false, nil
 	}
-	name, root := s.name, seal.Root(s.Files.Name)
-	if s.name = lineage.Name(s.Files.Name, s.Lineage, root); s.world == nil && (s.connect() != nil || s.look(ctx, nil) != nil) || s.world.View.Book(s.name) == nil {
-		s.name = name
+	if s.world == nil { // there are no files, so nothing has been looked at
+		if err := s.connect(); err != nil {
+			return true, err
+		} else if err := s.look(ctx, nil); err != nil {
+			return true, err
+		}
+	}
+	root := seal.Root(s.Files.Name)
+	name := lineage.Name(s.Files.Name, s.Lineage, root)
+	if s.world.View.Book(name) == nil {
 		return false, nil
 	}
+	s.name = name
 	s.sealedRoot, s.project, s.compiled = root, nil, nil
 	return true, cmp.Or(s.connect(), s.reload(ctx))
 }

@@ -199,7 +199,7 @@ const byLedgerAlone = "going by the ledger alone, since the files cannot be used
 // and so still works when the files are broken or gone.
 func (s *session) find(ctx context.Context) error {
 	unreadable := s.open(ctx, engine.Selection{})
-	if found, err := s.findSealedDev(ctx); found {
+	if settled, err := s.findSealedDev(ctx); settled {
 		return err
 	}
 	if !errors.Is(unreadable, fault.ErrInput) {

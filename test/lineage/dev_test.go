@@ -27,7 +27,7 @@ func TestDevRunsBesideMainAndInEachWorktree(t *testing.T) {
 	p := shop(t, compose)
 	p.Write("Dockerfile", "FROM localhost/busybox\n")
 	p.Holdfast("up").OK()
-	real := p.PutToken("web", "/data")
+	precious := p.PutToken("web", "/data")
 	unchanged, image := mainAsItIs(t, p, p.Engine.VolumeDir("shop_data")), p.Docker("images", "-q", "shop-web").Text()
 
 	p.Write("Dockerfile", "FROM localhost/busybox\nENV EDITED=1\n")
@@ -53,7 +53,7 @@ func TestDevRunsBesideMainAndInEachWorktree(t *testing.T) {
 	p.Holdfast("dev", "down", "--volumes", "--yes").OK()
 	p.Holdfast("--lineage", "dev", "rollback", "--yes").OK()
 	dev.WantToken("web", "/data", token)
-	p.WantToken("web", "/data", real)
+	p.WantToken("web", "/data", precious)
 	unchanged()
 }
 
