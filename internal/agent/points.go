@@ -1,9 +1,12 @@
 package agent
 
 import (
+	"fmt"
+
 	"github.com/holdfast/holdfast/internal/archive"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
+	"github.com/holdfast/holdfast/internal/repo"
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
@@ -122,6 +125,18 @@ type Verification struct {
 	Bytes    int64
 	Files    []string
 	Affected []Damage
+}
+
+// Verified sums a report up.
+func Verified(report repo.Report) Verification {
+	v := Verification{Bytes: report.Bytes}
+	for _, f := range report.Files {
+		v.Files = append(v.Files, fmt.Sprintf("%s %.8s: %s", f.Kind, f.ID.String(), f.Problem))
+	}
+	for _, s := range report.Affected {
+		v.Affected = append(v.Affected, Damage{Snapshot: s.Snapshot.ID.String(), Paths: s.Paths, Total: s.Total})
+	}
+	return v
 }
 
 // Writer is a container to hold still.

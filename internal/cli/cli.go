@@ -40,6 +40,8 @@ type app struct {
 	options deploy.Options
 	// grace is the value of --timeout, in seconds.
 	grace int
+	// passwordFile is the value of --password-file.
+	passwordFile string
 
 	receipt *receipt.Receipt
 	err     error
@@ -88,6 +90,7 @@ func (a *app) root() *cobra.Command {
 		"storage": {a.adopt(), a.move(), a.remove(), a.eject()},
 		"lineage": {a.dev(), a.rehearse()},
 		"points":  {a.snapshot(), a.snapshots(), a.diff(), a.restore(), a.rollback(), a.verify(), a.prune()},
+		"offhost": {a.push(), a.pull()},
 		"sealed":  {a.seal(), a.run()},
 	} {
 		for _, command := range commands {
@@ -96,6 +99,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	root.AddGroup(&cobra.Group{ID: "deploy", Title: "Deploy:"}, &cobra.Group{ID: "storage", Title: "Ownership:"}, &cobra.Group{ID: "points", Title: "Restore points:"})
+	root.AddGroup(&cobra.Group{ID: "offhost", Title: "Off the host:"})
 	root.AddGroup(&cobra.Group{ID: "lineage", Title: "Beside main:"})
 	root.AddGroup(&cobra.Group{ID: "sealed", Title: "Sealed images:"})
 	return root

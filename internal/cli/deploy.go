@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -77,12 +78,21 @@ external ones and binds always stay.`, func(ctx context.Context, o deploy.Option
 }
 
 func (a *app) status() *cobra.Command {
-	return a.command("status", cobra.NoArgs, `Show the owner, the generation and the state of each volume.
+	var maxAge time.Duration
+	c := a.command("status", cobra.NoArgs, `Show the owner, the generation and the state of each volume.
 
 It changes nothing. It exits 3, with the ways out, if storage is missing,
 replaced or emptied.`, func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
-		return deploy.Status(ctx, o)
+		return deploy.Status(ctx, o, maxAge)
 	})
+	c.PreRunE = func(c *cobra.Command, _ []string) error {
+		if c.Flags().Changed("max-age") && maxAge <= 0 {
+			return fault.Inputf("--max-age takes a time above 0, such as 26h")
+		}
+		return nil
+	}
+	c.Flags().DurationVar(&maxAge, "max-age", 0, "exit 1 if the newest restore point, or the newest that was pushed, is older")
+	return c
 }
 
 func (a *app) adopt() *cobra.Command {

@@ -8,8 +8,10 @@ import (
 
 	"github.com/holdfast/holdfast/internal/deploy"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/offhost"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/repo"
 )
 
 func (a *app) snapshot() *cobra.Command {
@@ -24,9 +26,12 @@ All volumes are caught at one instant; their writers are held only for the last 
 }
 
 func (a *app) snapshots() *cobra.Command {
-	return a.command("snapshots", cobra.NoArgs, "List the restore points, and how to open them with restic.", func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
+	return a.reaching(a.command("snapshots [DEST]", cobra.MaximumNArgs(1), "List the restore points, and how to open them with restic.", func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+		if len(args) > 0 {
+			return a.at("snapshots", args[0], func(at deploy.Remote) (*receipt.Receipt, error) { return deploy.SnapshotsAt(ctx, o, at) })
+		}
 		return deploy.Snapshots(ctx, o)
-	})
+	}))
 }
 
 func (a *app) diff() *cobra.Command {
@@ -78,32 +83,54 @@ files that git tracks and storage shared with others stay as they are.`, func(ct
 
 func (a *app) verify() *cobra.Command {
 	var quick bool
-	c := a.command("verify", cobra.NoArgs, "Read every restore point, and name what is damaged.", func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
+	var sample share
+	c := a.command("verify [DEST]", cobra.MaximumNArgs(1), "Read every restore point, and name what is damaged.", func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+		if len(args) > 0 {
+			return a.at("verify", args[0], func(at deploy.Remote) (*receipt.Receipt, error) {
+				return deploy.VerifyAt(ctx, o, at, repo.VerifyOptions{ReadData: !quick, Sample: float64(sample)})
+			})
+		} else if sample > 0 {
+			return &receipt.Receipt{Command: "verify"}, fault.Inputf("--sample goes with a destination")
+		}
 		return deploy.Verify(ctx, o, quick)
 	})
 	c.Flags().BoolVar(&quick, "quick", false, "check the structure only, and not the data")
-	return c
+	c.Flags().Var(&sample, "sample", "read only this share of DEST's data, drawn at random, such as 10%")
+	c.MarkFlagsMutuallyExclusive("quick", "sample")
+	return a.reaching(c)
 }
 
 func (a *app) prune() *cobra.Command {
 	var keep int
+	var from, host string
 	c := a.command("prune [POINT...]", cobra.ArbitraryArgs, `Delete old restore points, and free their space.
 
 By default the last 10 stay, with one for each of 7 days and 4 weeks. The newest
 complete point, named points and those that a rollback needs go only if they are
-given as arguments, which asks.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+given as arguments, which asks. With --from it prunes the project's points at
+DEST, which nothing else does.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
 		policy := point.DefaultPolicy
 		if keep != 0 {
 			policy = point.Policy{Last: keep}
+		}
+		if from != "" {
+			return a.at("prune", from, func(at deploy.Remote) (*receipt.Receipt, error) {
+				return deploy.PruneAt(ctx, o, at, offhost.Retention{Host: host, Policy: policy, Names: args})
+			})
 		}
 		return deploy.Prune(ctx, o, policy, args)
 	})
 	c.PreRunE = func(c *cobra.Command, args []string) error {
 		if c.Flags().Changed("keep") && (keep < 1 || len(args) > 0) {
 			return fault.Inputf("--keep takes a number from 1, and no points")
+		} else if from == "" && (c.Flags().Changed("from") || host != "") {
+			// An unset variable in a script must not turn this on the vault.
+			return fault.Inputf("--from needs a destination, and --host needs --from")
 		}
 		return nil
 	}
 	c.Flags().IntVar(&keep, "keep", 0, "keep only this many of the newest")
-	return c
+	c.Flags().StringVar(&from, "from", "", "prune at this `DEST`, and not in the vault")
+	c.Flags().StringVar(&host, "host", "", "with --from, the host whose points are meant")
+	return a.reaching(c)
 }

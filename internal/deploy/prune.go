@@ -74,21 +74,26 @@ func Verify(ctx context.Context, o Options, quick bool) (*receipt.Receipt, error
 		if err != nil {
 			return err
 		}
-		s.out.Points, s.out.RepositoryBytes = append([]point.Point{}, catalog.Points...), result.Bytes
-		for _, file := range result.Files {
-			s.out.Damage = append(s.out.Damage, receipt.Damage{File: file})
-		}
-		forget := []string{"prune"}
-		for _, d := range result.Affected {
-			s.out.Damage, forget = append(s.out.Damage, receipt.Damage{Point: d.Snapshot, Paths: d.Paths}), append(forget, d.Snapshot[:8])
-		}
-		if len(s.out.Damage) == 0 {
-			return nil
-		}
-		return &fault.Failure{Err: fmt.Errorf("%d damaged file(s) affect %d snapshot(s)", len(result.Files), len(result.Affected)), WaysOut: []fault.WayOut{
-			fault.Run("To take a whole point now (it uses nothing that is damaged)", "snapshot"), fault.Run("To give up what is damaged", forget...),
-		}}
+		return s.describeDamage(catalog, result, fault.Run("To take a whole point now (it uses nothing that is damaged)", "snapshot"), "prune")
 	})
+}
+
+// describeDamage fails if there is any. forget is the command that gives snapshots up.
+func (s *session) describeDamage(catalog point.Catalog, result agent.Verification, mend fault.WayOut, forget ...string) error {
+	s.out.Points, s.out.RepositoryBytes = append([]point.Point{}, catalog.Points...), result.Bytes
+	for _, file := range result.Files {
+		s.out.Damage = append(s.out.Damage, receipt.Damage{File: file})
+	}
+	for _, d := range result.Affected {
+		s.out.Damage, forget = append(s.out.Damage, receipt.Damage{Point: d.Snapshot, Paths: d.Paths}), append(forget, d.Snapshot[:8])
+	}
+	if len(s.out.Damage) == 0 {
+		return nil
+	}
+	return &fault.Failure{
+		Err:     fmt.Errorf("%d damaged file(s) affect %d snapshot(s)", len(result.Files), len(result.Affected)),
+		WaysOut: []fault.WayOut{mend, fault.Run("To give up what is damaged", forget...)},
+	}
 }
 
 // Prune deletes the named points, or else those that a policy lets go, and frees their space.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/enroll"
@@ -15,9 +16,14 @@ import (
 )
 
 // Status reports the owner and the state of each volume. It changes nothing.
-// Its error holds what the next command would refuse for.
-func Status(ctx context.Context, o Options) (*receipt.Receipt, error) {
-	return run(ctx, o, "status", func(s *session) error {
+// Its error holds what the next command would refuse for, or else that the newest point is older than a maxAge above 0.
+func Status(ctx context.Context, o Options, maxAge time.Duration) (*receipt.Receipt, error) {
+	return run(ctx, o, "status", func(s *session) (err error) {
+		defer func() {
+			if err == nil && maxAge > 0 {
+				err = s.checkAge(maxAge)
+			}
+		}()
 		if err := s.find(ctx); err != nil {
 			return err
 		}
@@ -36,6 +42,7 @@ func Status(ctx context.Context, o Options) (*receipt.Receipt, error) {
 			s.note("the restore points cannot be read: %v", err)
 		}
 		s.out.RestorePoint, s.world.Restorable = catalog.Newest(), catalog.Newest() != nil
+		s.describeOffhost(ctx)
 		audit, err := s.audit(ctx)
 		if err != nil {
 			return err

@@ -80,7 +80,9 @@ func (e *Engine) Close() error { return e.raw.Close() }
 
 // Info is who an engine is.
 type Info struct {
-	ID       string
+	ID string
+	// Name is the name of its host.
+	Name     string
 	DataRoot string
 	// Arch is in Go's spelling.
 	Arch string
@@ -99,7 +101,7 @@ func (e *Engine) Info(ctx context.Context) (Info, error) {
 	if reply.Info.OSType != "linux" {
 		return Info{}, fault.Inputf("the engine runs %s containers; Holdfast needs Linux ones", reply.Info.OSType)
 	}
-	info := Info{ID: reply.Info.ID, DataRoot: reply.Info.DockerRootDir, Arch: reply.Info.Architecture}
+	info := Info{ID: reply.Info.ID, Name: reply.Info.Name, DataRoot: reply.Info.DockerRootDir, Arch: reply.Info.Architecture}
 	if arch, differs := map[string]string{"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}[info.Arch]; differs {
 		info.Arch = arch
 	}

@@ -57,6 +57,14 @@ type Receipt struct {
 	// Restic is the command that opens the repository with restic.
 	Restic string `json:"restic,omitempty"`
 
+	// Destination is that of a command that has one. Newest is the newest point that a push or a pull
+	// left on both sides, and CopiedBytes what it stored. ReadBytes is what verify read in full.
+	Destination string       `json:"destination,omitempty"`
+	Newest      *point.Point `json:"newest,omitempty"`
+	CopiedBytes int64        `json:"copied_bytes,omitempty"`
+	ReadBytes   int64        `json:"read_bytes,omitempty"`
+	Offhost     []Offhost    `json:"offhost,omitempty"`
+
 	// Cloned is the restore point that a lineage's data was copied from.
 	Cloned    *point.Point `json:"cloned,omitempty"`
 	Rehearsal *Rehearsal   `json:"rehearsal,omitempty"`

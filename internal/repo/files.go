@@ -5,10 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"runtime"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -73,7 +71,7 @@ func saveJSON[T any](ctx context.Context, r *Repo, kind backend.Kind, value T) (
 func (r *Repo) loadFile(ctx context.Context, kind backend.Kind, id ID, decode func([]byte) error) error {
 	data, err := r.be.Load(ctx, kind, id.String())
 	switch {
-	case errors.Is(err, fs.ErrNotExist) || err != nil && !isLoss(err):
+	case errors.Is(err, fs.ErrNotExist) || err != nil && !backend.IsLoss(err):
 		return err
 	case err != nil:
 	case format.Hash(data) != id:
@@ -92,12 +90,6 @@ func (r *Repo) loadFile(ctx context.Context, kind backend.Kind, id ID, decode fu
 func loadJSON[T any](ctx context.Context, r *Repo, kind backend.Kind, id ID) (value T, err error) {
 	err = r.loadFile(ctx, kind, id, func(plain []byte) error { return json.Unmarshal(plain, &value) })
 	return value, err
-}
-
-// isLoss reports whether a read failed because the bytes are gone.
-func isLoss(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) ||
-		errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG)
 }
 
 // farRequests is how many requests a Far repository has in flight. Each may hold a pack in memory.

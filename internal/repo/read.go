@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/repo/format"
 )
 
@@ -35,7 +36,7 @@ func packDamage(pack ID, err error) error {
 
 func (r *Repo) readPack(ctx context.Context, p *packInfo, buf []byte, offset int64) error {
 	err := r.be.ReadAt(ctx, p.name, buf, offset)
-	if isLoss(err) {
+	if backend.IsLoss(err) {
 		// Not wrapped: a reader of a file must not take this for the file's own end.
 		return packDamage(p.id, errors.New("cannot be read: "+err.Error()))
 	}

@@ -171,7 +171,7 @@ func (c *Console) Confirm(question string, items []string) (yes, asked bool) {
 	for _, item := range items {
 		c.say("  ", item)
 	}
-	if _, ok := terminal(c.In); !ok {
+	if !c.CanAsk() {
 		return false, false
 	}
 	fmt.Fprintf(c.Err, "%s [y/N] ", clean(question))

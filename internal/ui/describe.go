@@ -8,8 +8,6 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/docker/go-units"
-
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/receipt"
@@ -115,9 +113,10 @@ func owner(w io.Writer, r *receipt.Receipt) {
 		paragraph(w, "Generation     ", fmt.Sprintf("%d, %s", r.Generation, r.State))
 		newest := "none yet"
 		if p := r.RestorePoint; p != nil {
-			newest = fmt.Sprintf("%s, %s ago (%s)", p.Short(), strings.ToLower(units.HumanDuration(time.Since(p.Time))), cmp.Or(p.Name, p.Reason))
+			newest = fmt.Sprintf("%s, %s (%s)", p.Short(), ago(p.Time), cmp.Or(p.Name, p.Reason))
 		}
 		paragraph(w, "Restore point  ", newest)
+		offhost(w, r)
 		paragraph(w, "Vault          ", r.Vault)
 	}
 	fmt.Fprintln(w)
@@ -133,6 +132,10 @@ func points(w io.Writer, r *receipt.Receipt) {
 			name += " (incomplete)"
 		}
 		rows = append(rows, []string{p.Short(), when(p), p.Reason, fmt.Sprint(p.Generation), size(p.Bytes), strings.TrimSpace(name)})
+	}
+	if r.Destination != "" {
+		pointsAt(w, r, rows)
+		return
 	}
 	table(w, rows)
 	if r.Restic != "" && len(r.Points) == 0 {
@@ -186,6 +189,7 @@ func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
 		say("Its data is a copy of restore point %s of %s.", r.Cloned.Short(), when(*r.Cloned))
 	}
 	rehearsal(w, r.Rehearsal)
+	transferred(w, r)
 	if !succeeded {
 		return
 	}
@@ -225,7 +229,7 @@ func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
 			say("%s is plain Compose's again.", r.Project)
 		}
 	case "verify":
-		say("%d restore point(s), %s: no damage.", len(r.Points), size(r.RepositoryBytes))
+		say("%d restore point(s), %s: no damage%s.", len(r.Points), size(r.RepositoryBytes), sampled(r))
 	case "prune":
 		say("Deleted %d restore point(s) and freed %s; %s remain.", len(r.Points), size(r.FreedBytes), size(r.RepositoryBytes))
 	}

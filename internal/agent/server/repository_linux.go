@@ -120,13 +120,6 @@ func clean(ctx context.Context, project string, c agent.Cleanup) (agent.Space, e
 func verify(ctx context.Context, project string, readData bool) (agent.Verification, error) {
 	return with(ctx, project, true, func(r *repo.Repo) (agent.Verification, error) {
 		report, err := r.Verify(ctx, repo.VerifyOptions{ReadData: readData, Progress: reporter(ctx)})
-		v := agent.Verification{Bytes: report.Bytes}
-		for _, f := range report.Files {
-			v.Files = append(v.Files, fmt.Sprintf("%s %.8s: %s", f.Kind, f.ID.String(), f.Problem))
-		}
-		for _, s := range report.Affected {
-			v.Affected = append(v.Affected, agent.Damage{Snapshot: s.Snapshot.ID.String(), Paths: s.Paths, Total: s.Total})
-		}
-		return v, err
+		return agent.Verified(report), err
 	})
 }

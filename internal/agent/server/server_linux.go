@@ -43,6 +43,7 @@ func Serve(in io.Reader, out io.Writer, patience time.Duration) error {
 	s.serveVolumes()
 	s.serveCaptures()
 	s.serveRestores()
+	s.serveFiles()
 	s.serveFreezer()
 	return s.calls.Serve(in, out, patience, classify)
 }

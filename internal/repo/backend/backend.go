@@ -4,6 +4,9 @@ package backend
 import (
 	"context"
 	"errors"
+	"io"
+	"io/fs"
+	"syscall"
 	"time"
 )
 
@@ -24,6 +27,12 @@ const (
 
 // ErrNoSpace means that a write did not fit, or would have broken the free-space reserve.
 var ErrNoSpace = errors.New("not enough free space")
+
+// IsLoss reports whether a read failed because the bytes are gone.
+func IsLoss(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) ||
+		errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADMSG)
+}
 
 // File describes one stored file.
 type File struct {

@@ -1,0 +1,86 @@
+package agent
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/repo/backend"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// Repository is what a client needs to open an owner's repository itself.
+type Repository struct {
+	Password string
+	Reserve  int64
+	// Folder is the Fingerprint of its folder.
+	Folder string
+}
+
+// Fingerprint is the same for two processes only if they see the same folder, on the same running
+// kernel. It is empty if that cannot be told, or the folder is another user's.
+func Fingerprint(folder string) string {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	info, err := os.Stat(folder)
+	if err != nil || len(boot) == 0 {
+		return ""
+	}
+	st, ok := info.Sys().(*syscall.Stat_t)
+	if !ok || int(st.Uid) != os.Geteuid() {
+		return ""
+	}
+	return fmt.Sprint(string(boot), st.Dev, st.Ino)
+}
+
+// RepositoryFiles names files of an owner's repository. With no name it stands for all of a kind.
+type RepositoryFiles struct {
+	Project string
+	Kind    backend.Kind
+	Names   []string
+}
+
+// Span is a part of a pack, or with no length a whole file.
+type Span struct {
+	Project        string
+	Kind           backend.Kind
+	Name           string
+	Offset, Length int64
+}
+
+// Contents is what a Span holds. Absent and Lost say why it holds nothing.
+type Contents struct {
+	Data   []byte
+	Absent bool
+	Lost   string
+}
+
+// NewFile is a file to add to a repository.
+type NewFile struct {
+	Kind backend.Kind
+	Name string
+	Data []byte
+}
+
+// OffhostNote is the argument of ledger.Vault.NoteOffhost.
+type OffhostNote struct {
+	Project string
+	Note    ledger.Offhost
+	Always  bool
+}
+
+// The calls with which a client works on a repository's files, which stay encrypted on the way.
+const (
+	// DescribeRepository fails with store.ErrMissing if there is none; MakeRepository makes one.
+	DescribeRepository wire.Call[string, Repository]       = "describe-repository"
+	MakeRepository     wire.Call[Leased[None], Repository] = "make-repository"
+
+	ListFiles   wire.Call[RepositoryFiles, []backend.File] = "list-files"
+	ReadSpan    wire.Call[Span, Contents]                  = "read-span"
+	SaveFile    wire.Call[Leased[NewFile], None]           = "save-file"
+	RemoveFiles wire.Call[Leased[RepositoryFiles], None]   = "remove-files"
+	FreeSpace   wire.Call[None, int64]                     = "free-space"
+
+	Offhost     wire.Call[string, []ledger.Offhost] = "offhost"
+	NoteOffhost wire.Call[OffhostNote, None]        = "note-offhost"
+)

@@ -1,0 +1,219 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/offhost"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/point"
+	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/repo"
+)
+
+// PushOptions are the arguments of `push`.
+type PushOptions struct {
+	// Points are all by default.
+	Points []string
+	// Bulk first takes a point that has the bulk volumes too.
+	Bulk bool
+	// New makes a repository where this vault knew one.
+	New bool
+}
+
+// Push copies restore points to a destination. It holds no lock of the project's meanwhile, so a
+// slow link keeps no deploy or rollback waiting.
+func Push(ctx context.Context, o Options, to Remote, what PushOptions) (*receipt.Receipt, error) {
+	return runAt(ctx, o, "push", to, "Pushing", func(s *session, reach reacher) error {
+		catalog, err := s.findPoints(ctx)
+		if err != nil {
+			return err
+		} else if len(catalog.Points) == 0 && !what.Bulk {
+			return fault.Refuse(fault.Refusal{
+				Code: fault.Missing, Subject: s.name, Cause: fmt.Sprintf("project %s has no restore point to push", s.name),
+				WaysOut: []fault.WayOut{fault.Run("To take one", "snapshot")},
+			})
+		}
+		if what.Bulk {
+			// A wrong password must be known before hours of copying.
+			if _, err := s.reachForPush(ctx, reach, what); err != nil {
+				return err
+			} else if err := s.snapshotWithBulk(ctx); err != nil {
+				return err
+			}
+		}
+		// The first worker may be in a keeper, which a deploy replaces, or may pin volumes.
+		dismissed := s.host.DismissAll()
+		s.vault, err = s.host.Start(ctx, host.Need{Vault: host.Write})
+		if err := cmp.Or(err, <-dismissed); err != nil {
+			return err
+		}
+		d, err := s.reachForPush(ctx, reach, what)
+		if err != nil {
+			return err
+		}
+		return s.push(ctx, d, what.Points)
+	})
+}
+
+// reachForPush refuses to take an absent disk or a lost bucket for a first push.
+func (s *session) reachForPush(ctx context.Context, reach reacher, what PushOptions) (*offhost.Destination, error) {
+	d, err := reach()
+	if err != nil || d.Exists() || what.New {
+		return d, err
+	}
+	notes, err := agent.Offhost.On(ctx, s.vault.Client, s.name)
+	if i := slices.IndexFunc(notes, func(n ledger.Offhost) bool { return n.Destination == d.Address.String() }); i >= 0 {
+		return nil, fault.Refuse(fault.Refusal{
+			Code: fault.Missing, Subject: d.Address.String(), Cause: fmt.Sprintf("the repository at %s is gone", d.Address),
+			Expected: "the one that was there on " + notes[i].Seen.Local().Format(time.DateTime), Found: "none",
+			WaysOut: []fault.WayOut{
+				{When: "If its disk is not mounted, mount it; then", Again: []string{}},
+				{When: "To make a new one there", Again: []string{"--new"}},
+			},
+		})
+	}
+	return d, err
+}
+
+func (s *session) bulkSources() (sources []plan.Source) {
+	for _, v := range s.liveVolumes() {
+		if v.Class == plan.Bulk {
+			sources = append(sources, v.Source)
+		}
+	}
+	return sources
+}
+
+func (s *session) snapshotWithBulk(ctx context.Context) error {
+	if err := s.checkManaged(); err != nil {
+		return err
+	} else if err := s.lockAndSnapshot(ctx, captureRequest{reason: "push", rewound: s.bulkSources()}); err != nil {
+		return err
+	}
+	return s.unlock(ctx)
+}
+
+func (s *session) push(ctx context.Context, d *offhost.Destination, names []string) error {
+	vault, err := s.host.OpenRepository(ctx, s.vault, ledger.Lease{Project: s.name})
+	if err != nil {
+		return err
+	}
+	defer vault.Close()
+	sent, err := d.Push(ctx, vault, point.Origin{Project: s.name, Host: s.host.Info.Name}, names)
+	s.describeTransfer(ctx, d, sent, err == nil && len(names) == 0)
+	if newest := sent.Newest(); newest != nil {
+		s.nameWhatStays(ctx, *newest, sent.Images)
+	}
+	if errors.Is(err, repo.ErrDamaged) {
+		return &fault.Failure{Err: err, WaysOut: []fault.WayOut{fault.Run("To see what is damaged in the vault", "verify")}}
+	}
+	return err
+}
+
+// describeTransfer fills in the receipt, and notes the newest point for `status`. whole says that
+// no newer one of this vault's is at the destination.
+func (s *session) describeTransfer(ctx context.Context, d *offhost.Destination, t offhost.Transfer, whole bool) {
+	s.out.Points, s.out.CopiedBytes = append([]point.Point{}, t.Copied...), t.Bytes
+	s.out.Changed = s.out.Changed || len(t.Copied) > 0 || t.Bytes > 0
+	newest := t.Newest()
+	if s.out.Newest = newest; newest == nil || newest.Incomplete {
+		return
+	}
+	note := ledger.Offhost{Destination: d.Address.String(), Taken: newest.Time.UTC(), Seen: time.Now().UTC()}
+	if err := agent.NoteOffhost.Do(context.WithoutCancel(ctx), s.vault.Client, agent.OffhostNote{Project: s.name, Note: note, Always: whole}); err != nil {
+		s.Report.Warn("`holdfast status` will not know of this copy: " + err.Error())
+	}
+}
+
+// nameWhatStays names what a recovery from the newest pushed point would lack.
+func (s *session) nameWhatStays(ctx context.Context, newest point.Point, sent []string) {
+	for _, source := range s.bulkSources() {
+		if !slices.Contains(slices.Concat(newest.Filled, newest.Empty), source.ID()) {
+			s.out.SkippedVolumes = append(s.out.SkippedVolumes, source.Name)
+			s.note("%s is bulk, and was left out; `--bulk` carries it", source)
+		}
+	}
+	images, _ := s.engine.Images(ctx, newest.Images) // it is only for a note
+	for _, id := range newest.Images {
+		if image := images[id]; image != nil && len(image.Digests) == 0 && !slices.Contains(sent, id) {
+			s.note("image %.19s was left out: no registry has it, and nor does the vault; `holdfast snapshot` tries again to save it", id)
+		}
+	}
+}
+
+// PullOptions are the arguments of `pull`.
+type PullOptions struct {
+	// Points are the newest complete one by default. All adds the rest of their history.
+	Points []string
+	All    bool
+}
+
+// Pull copies restore points from a destination into the vault, which it makes if there is none.
+// It changes no volume and no container.
+func Pull(ctx context.Context, o Options, from Remote, what PullOptions) (*receipt.Receipt, error) {
+	return runAt(ctx, o, "pull", from, "Pulling", func(s *session, reach reacher) error {
+		// With no files and no ledger, the destination says which project is meant.
+		if err := s.find(ctx); err != nil && (!errors.Is(err, fault.ErrInput) || s.world == nil) {
+			if _, unreachable := s.reach(); errors.Is(err, fault.ErrInput) && unreachable != nil {
+				return unreachable
+			}
+			return err
+		}
+		d, err := reach()
+		if err != nil {
+			return err
+		}
+		name, err := d.Project(ctx, s.name)
+		if err != nil {
+			return err
+		} else if err := (plan.Owner{Project: name, Lineage: plan.MainLineage}).Validate(); err != nil {
+			return err
+		}
+		choice, err := d.Choose(ctx, name, what.Points, what.All)
+		if err != nil {
+			return err
+		}
+		s.name = name
+		if err := s.lock(ctx, outfit{}); err != nil {
+			return err
+		} else if err := s.begin(ctx); err != nil {
+			return err
+		}
+		return s.pull(ctx, d, choice)
+	})
+}
+
+func (s *session) pull(ctx context.Context, d *offhost.Destination, choice offhost.Choice) error {
+	vault, err := s.host.OpenRepository(ctx, s.vault, s.lease)
+	if err != nil {
+		return err
+	}
+	got, err := d.Pull(ctx, choice, vault)
+	s.describeTransfer(ctx, d, got, false)
+	switch err = cmp.Or(err, vault.Close()); {
+	case errors.Is(err, repo.ErrDamaged):
+		return &fault.Failure{Err: err, WaysOut: []fault.WayOut{
+			fault.Run("To see which points there are damaged, and then name a whole one", "verify", d.Address.String()),
+		}}
+	case errors.Is(err, repo.ErrNoSpace):
+		return &fault.Failure{Err: fmt.Errorf("the vault in %s is too small: %w", s.host.VaultPath(), err), WaysOut: []fault.WayOut{
+			{When: "Make room there, or move the vault and set HOLDFAST_VAULT; what has come so far is kept", Again: []string{}},
+		}}
+	case err == nil && got.Newest() != nil:
+		restore := []string{"restore", got.Newest().Short()}
+		if s.project == nil && s.Files.Name == "" {
+			restore = append(restore, "-p", s.name)
+		}
+		s.out.WaysOut = []fault.WayOut{fault.Run("To bring back the newest of them", restore...)}
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/repo"
+	"github.com/holdfast/holdfast/internal/repo/backend"
+	"github.com/holdfast/holdfast/internal/wire"
+)
+
+// OpenRepository opens an owner's repository in this process, through a worker that has the vault.
+// With a fence in the lease it is open for writing, and made if there is none.
+func (h *Host) OpenRepository(ctx context.Context, w *Worker, lease ledger.Lease) (*repo.Repo, error) {
+	var described agent.Repository
+	var err error
+	write := lease.Fence != 0
+	if write {
+		described, err = agent.MakeRepository.On(ctx, w.Client, agent.Under(lease, agent.None{}))
+	} else {
+		described, err = agent.DescribeRepository.On(ctx, w.Client, lease.Project)
+	}
+	if err != nil {
+		return nil, err
+	}
+	files := &vaultFiles{client: w.Client, lease: lease}
+	folder := filepath.Join(ledger.Vault(h.VaultPath()).Folder(lease.Project), agent.RepositoryDir)
+	if described.Folder != "" && described.Folder == agent.Fingerprint(folder) {
+		files.near = backend.NewLocal(folder)
+	}
+	return repo.Open(ctx, files, described.Password, repo.Options{Write: write, Reserve: described.Reserve, Far: files.near == nil})
+}
+
+// vaultFiles is a backend.Backend in the vault.
+type vaultFiles struct {
+	client *wire.Client
+	lease  ledger.Lease
+	// near is set if this process sees the same folder, and so can spare packs the way through the
+	// engine. A pack alone is only waste; what gives it meaning still passes the agent's fence.
+	near *backend.Local
+}
+
+func (v *vaultFiles) Save(ctx context.Context, kind backend.Kind, name string, data []byte) error {
+	if v.near != nil && kind == backend.Pack {
+		return v.near.Save(ctx, kind, name, data)
+	}
+	err := agent.SaveFile.Do(ctx, v.client, agent.Under(v.lease, agent.NewFile{Kind: kind, Name: name, Data: data}))
+	if errors.Is(err, wire.ErrNoSpace) {
+		return fault.As(backend.ErrNoSpace, err)
+	}
+	return err
+}
+
+func (v *vaultFiles) read(ctx context.Context, span agent.Span) ([]byte, error) {
+	span.Project = v.lease.Project
+	contents, err := agent.ReadSpan.On(ctx, v.client, span)
+	if contents.Absent {
+		err = fault.As(fs.ErrNotExist, errors.New(contents.Lost))
+	} else if contents.Lost != "" {
+		err = fault.As(io.EOF, errors.New(contents.Lost))
+	}
+	return contents.Data, err
+}
+
+func (v *vaultFiles) Load(ctx context.Context, kind backend.Kind, name string) ([]byte, error) {
+	return v.read(ctx, agent.Span{Kind: kind, Name: name})
+}
+
+func (v *vaultFiles) ReadAt(ctx context.Context, pack string, p []byte, offset int64) error {
+	if v.near != nil {
+		return v.near.ReadAt(ctx, pack, p, offset)
+	}
+	// Each side copies a reply several times, so none is large.
+	for piece := range slices.Chunk(p, 1<<20) {
+		data, err := v.read(ctx, agent.Span{Kind: backend.Pack, Name: pack, Offset: offset, Length: int64(len(piece))})
+		if err != nil {
+			return err
+		}
+		offset += int64(copy(piece, data))
+	}
+	return nil
+}
+
+func (v *vaultFiles) List(ctx context.Context, kind backend.Kind) ([]backend.File, error) {
+	return agent.ListFiles.On(ctx, v.client, agent.RepositoryFiles{Project: v.lease.Project, Kind: kind})
+}
+
+func (v *vaultFiles) Remove(ctx context.Context, kind backend.Kind, names ...string) error {
+	return agent.RemoveFiles.Do(ctx, v.client, agent.Under(v.lease, agent.RepositoryFiles{Kind: kind, Names: names}))
+}
+
+// Sweep has nothing to do after agent.MakeRepository.
+func (v *vaultFiles) Sweep(context.Context) error { return nil }
+
+func (v *vaultFiles) Free(ctx context.Context) (int64, error) {
+	return agent.FreeSpace.On(ctx, v.client, agent.None{})
+}
+
+func (v *vaultFiles) Close() error {
+	if v.near != nil {
+		return v.near.Close()
+	}
+	return nil
+}
