@@ -87,9 +87,9 @@ func (a *app) root() *cobra.Command {
 	flags.DurationVar(&a.options.LockWait, "lock-timeout", 2*time.Minute, "how long to wait for another client")
 	for title, commands := range map[string][]*cobra.Command{
 		"deploy":  {a.plan(), a.up(), a.down(), a.status(), a.doctor()},
-		"storage": {a.adopt(), a.move(), a.remove(), a.eject()},
+		"storage": {a.adopt(), a.move(), a.relocate(), a.remove(), a.eject()},
 		"lineage": {a.dev(), a.rehearse()},
-		"points":  {a.snapshot(), a.snapshots(), a.diff(), a.restore(), a.rollback(), a.verify(), a.prune()},
+		"points":  {a.snapshot(), a.snapshots(), a.diff(), a.restore(), a.rollback(), a.verify(), a.prune(), a.schedule()},
 		"offhost": {a.push(), a.pull()},
 		"sealed":  {a.seal(), a.run()},
 	} {
@@ -131,10 +131,8 @@ func (a *app) changing(c *cobra.Command) *cobra.Command {
 func (a *app) configure(c *cobra.Command) (err error) {
 	o := &a.options
 	o.Report, o.Agent, o.Vault = a.console, os.Getenv("HOLDFAST_AGENT"), os.Getenv("HOLDFAST_VAULT")
-	if o.Vault != "" {
-		if o.Vault = path.Clean(o.Vault); !path.IsAbs(o.Vault) || o.Vault == "/" || strings.Contains(o.Vault, ":") {
-			return fault.Inputf("HOLDFAST_VAULT must be an absolute path with no colon, to a folder of its own")
-		}
+	if o.Vault, err = vaultFolder("HOLDFAST_VAULT", o.Vault); err != nil {
+		return err
 	}
 	if err := a.chooseLineage(c); err != nil {
 		return err
@@ -157,6 +155,16 @@ func (a *app) configure(c *cobra.Command) (err error) {
 	}
 	a.console.Invocation = invocation(o)
 	return nil
+}
+
+// vaultFolder cleans a setting that names a vault, if it is set.
+func vaultFolder(setting, folder string) (string, error) {
+	if folder == "" {
+		return "", nil
+	} else if folder = path.Clean(folder); !path.IsAbs(folder) || folder == "/" || strings.Contains(folder, ":") {
+		return "", fault.Inputf("%s must be an absolute path with no colon, to a folder of its own", setting)
+	}
+	return folder, nil
 }
 
 // invocation repeats the flags that chose the project, for the commands that a refusal prints.

@@ -68,10 +68,39 @@ func HasLeft(book *ledger.Book) *fault.Refusal {
 		Code: fault.Moved, Subject: book.Project, Cause: fmt.Sprintf("project %s has moved to %s, and does not run here", book.Project, t.Peer),
 		WaysOut: []fault.WayOut{
 			{When: "To act on it there", Command: On(t.Peer, InProject(book, []string{"status"})...)},
-			fault.Run("If the move was cut short, to finish it", "move", "--to", hostOf(t.Peer)),
-			{When: "To move it back", Command: On(t.Peer, InProject(book, []string{"move", "--to", hostOf(t.Here)})...)},
+			fault.Run("If the move was cut short, to finish it", "move", "--to", HostOf(t.Peer)),
+			MoveBack(book),
 			fault.Run("If it never started there, to run it here again", "move", "--cancel"),
 			discardCopy(book, "To remove the old copy"),
+		},
+	}
+}
+
+// MoveBack is the way back to the old side of a move.
+func MoveBack(book *ledger.Book) fault.WayOut {
+	t := book.Transit()
+	return fault.WayOut{When: "To move it back", Command: On(t.Peer, InProject(book, []string{"move", "--to", HostOf(t.Here)})...)}
+}
+
+// Taken is the refusal to move onto a project that the other engine has.
+func Taken(w *World) error {
+	way := fault.WayOut{When: "To remove its containers", Command: fault.Shell("docker", "compose", "-p", w.Project, "down")}
+	if len(w.Own()) == 0 {
+		way = discardCopy(w.Book, "To give up its data (a restore point keeps that)")
+	}
+	return fault.Refuse(fault.Refusal{
+		Code: fault.Occupied, Subject: w.Project, Cause: fmt.Sprintf("project %s has containers or data of its own", w.Project), WaysOut: []fault.WayOut{way},
+	})
+}
+
+// Occupied is the refusal to move onto storage that has files, or that may be the old side's own.
+func Occupied(v plan.Volume) fault.Refusal {
+	return fault.Refusal{
+		Code: fault.Occupied, Subject: v.Source.Name, Cause: fmt.Sprintf("%s holds something already, which the move would overwrite", v.Source),
+		Expected: "storage that is absent or empty", Found: "files, or the old side's identity",
+		WaysOut: []fault.WayOut{
+			{When: "If both engines share it, or it has the right data, to use it as it is", Again: []string{"--accept", v.Source.Name}},
+			{When: "Once you have set it aside", Again: []string{}},
 		},
 	}
 }
@@ -83,7 +112,7 @@ func IsArriving(book *ledger.Book) *fault.Refusal {
 		Code: fault.Arriving, Subject: book.Project,
 		Cause: fmt.Sprintf("project %s is being moved here from %s, which may still run it; this copy may be behind", book.Project, t.Peer),
 		WaysOut: []fault.WayOut{
-			{When: "To finish the move", Command: On(t.Peer, InProject(book, []string{"move", "--to", hostOf(t.Here)})...)},
+			{When: "To finish the move", Command: On(t.Peer, InProject(book, []string{"move", "--to", HostOf(t.Here)})...)},
 			fault.Run("If that engine is gone for good, to go on with what has arrived", "restore"),
 			discardCopy(book, "To remove this copy"),
 		},
@@ -108,15 +137,24 @@ func discardCopy(book *ledger.Book, when string) fault.WayOut {
 
 const contextPrefix = "context "
 
-// hostOf returns an engine's address as `move --to` takes it.
-func hostOf(address string) string { return strings.TrimPrefix(address, contextPrefix) }
+// HostOf returns an engine's address as `move --to` takes it.
+func HostOf(address string) string { return strings.TrimPrefix(address, contextPrefix) }
 
 // Aim returns the start of a shell command that is meant for the engine at an address.
-func Aim(address string) string {
-	if strings.HasPrefix(address, contextPrefix) {
-		return "DOCKER_HOST= DOCKER_CONTEXT=" + fault.Shell(hostOf(address)) + " "
+func Aim(address string) (words string) {
+	for _, variable := range Variables(address) {
+		name, value, _ := strings.Cut(variable, "=")
+		words += name + "=" + fault.Shell(value) + " "
 	}
-	return "DOCKER_HOST=" + fault.Shell(address) + " "
+	return words
+}
+
+// Variables returns the environment that chooses the engine at an address. DOCKER_HOST wins over any context.
+func Variables(address string) []string {
+	if strings.HasPrefix(address, contextPrefix) {
+		return []string{"DOCKER_HOST=", "DOCKER_CONTEXT=" + HostOf(address)}
+	}
+	return []string{"DOCKER_HOST=" + address}
 }
 
 // On returns a Holdfast command for the engine at an address.

@@ -25,19 +25,28 @@ type arrival struct {
 	*rollout
 	// expected are the volumes that the project had.
 	expected []point.Volume
-	// stays reports whether storage with files is known to be right as it is. It may be nil.
-	stays func(plan.Volume, facts.Survey) bool
+	// kin compares storage with that of the engine that the project comes from.
+	kin func(plan.Volume, facts.Survey) kinship
 	// copies are the sources to fill, and occupied those that have other files.
 	copies   []plan.Source
 	occupied []point.Volume
 }
+
+// kinship is what storage on two engines has in common.
+type kinship int
+
+const (
+	unrelated kinship = iota
+	alike             // it may be the same, so that writing to it would reach the running app
+	shared            // it is the same, and needs no copy
+)
 
 // newArrival decides on the volumes of a generation, and changes nothing.
 func (s *session) newArrival(ctx context.Context, project *engine.Project, generation *plan.Plan, expected []point.Volume) (*arrival, error) {
 	wanted := generation.Only(plan.Names(generation.Services))
 	r := &rollout{session: s, power: decide.Receive, source: project.Only(plan.Names(wanted.Services)), wanted: wanted, intent: decide.Intent{Exact: true}}
 	r.rewind = &rewind{files: map[plan.Source]bool{}}
-	a := &arrival{rollout: r}
+	a := &arrival{rollout: r, kin: func(plan.Volume, facts.Survey) kinship { return unrelated }}
 	for _, v := range expected {
 		if wanted.Volume(v.Source) == nil {
 			if v.Options != "" || v.Origin == plan.External || !v.Class.Durable() {
@@ -105,8 +114,8 @@ func (a *arrival) sort(ctx context.Context) error {
 		case slices.Contains(a.copies, v.Source), !visible && v.Options != "":
 		case a.isCopy(v.Source, seen):
 			a.copies = append(a.copies, v.Source)
-		case visible && a.stays != nil && a.stays(v.Volume, seen):
-		case !seen.Content.Files:
+		case a.kin(v.Volume, seen) == shared:
+		case a.kin(v.Volume, seen) == unrelated && !seen.Content.Files:
 			a.copies = append(a.copies, v.Source)
 		case v.Class != plan.Input:
 			a.occupied = append(a.occupied, v)

@@ -80,7 +80,7 @@ func (c *capture) layerFiles() ([]agent.File, error) {
 		if partial(layer) {
 			c.manifest.Partial = append(c.manifest.Partial, entry)
 		}
-		if n := len(layer.Files); n > 0 && len(c.out.Carried) == 0 {
+		if n := len(layer.Files); n > 0 && len(c.out.Carried) == 0 && (c.request.reason != "move" || layer.Omitted > 0) {
 			c.note("container %s wrote %d file(s) outside its mounts, such as %s; they are gone from the new one, and the restore point keeps %d of them",
 				container.Name, n, layer.Files[0].Path, n-layer.Omitted)
 		}

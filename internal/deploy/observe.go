@@ -174,7 +174,7 @@ func (s *session) ephemeralPaths(service string) []string {
 
 func (s *session) claimant() decide.Claimant {
 	who := decide.Claimant{Root: s.folder(), Explicit: s.Files.Name != "", Lineage: s.Lineage, Vault: s.memory.Vault, VaultPath: s.memory.Path}
-	who.Clearing, who.Ejecting = slices.Contains([]string{"down", "rm", "prune", "move"}, s.out.Command), s.out.Command == "eject"
+	who.Clearing, who.Ejecting = slices.Contains([]string{"down", "rm", "prune"}, s.out.Command), s.out.Command == "eject"
 	if s.project != nil {
 		who.Explicit, who.Folder, who.Shape, who.Services = s.project.Explicit, s.project.Folder(), s.compiled.Shape, s.compiled.Known
 		who.Inode, _ = mark.Look(who.Root) // without it, a rename is still known by its shape

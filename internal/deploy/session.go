@@ -45,6 +45,8 @@ type Reporter interface {
 type Options struct {
 	Files  engine.Files
 	Report Reporter
+	// Host is a Docker context or address, in place of the engine that the environment names.
+	Host string
 	// Lineage is empty for main. Allow lifts what keeps another lineage apart from it.
 	Lineage string
 	Allow   lineage.Allow
@@ -113,7 +115,7 @@ type session struct {
 func run(ctx context.Context, o Options, command string, fn func(*session) error) (*receipt.Receipt, error) {
 	s := &session{Options: o, out: &receipt.Receipt{Command: command}}
 	var err error
-	if s.engine, err = engine.Open(o.Report); err != nil {
+	if s.engine, err = engine.Open(o.Report, o.Host); err != nil {
 		return s.out, err
 	}
 	defer s.engine.Close()

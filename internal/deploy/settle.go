@@ -49,6 +49,8 @@ func (s *session) settleStep(ctx context.Context) error {
 	case c.Step == ledger.Replacing:
 		s.note("finished a deploy that had been cut short")
 		return s.finishReplacing(ctx)
+	case s.book().Transit().Stage == ledger.Left:
+		return s.finishRemoving(ctx)
 	case c.Step == ledger.Removing:
 		s.note("finished a removal that had been cut short")
 		return s.finishRemoving(ctx)
@@ -58,7 +60,12 @@ func (s *session) settleStep(ctx context.Context) error {
 	if err := s.engine.Stop(ctx, s.handles(), s.Grace); err != nil {
 		return err
 	}
-	return s.undo(ctx)
+	return s.stay(ctx)
+}
+
+// ranSince reports whether a container was started after a time, and got past its guard.
+func ranSince(c facts.Container, state facts.State, since time.Time) bool {
+	return state.Started.After(since) && (c.Token == "" || state.ExitCode != guard.ExitRefused)
 }
 
 // spareWritten calls off the deletion of a volume that one of the checkpoint's
@@ -79,7 +86,7 @@ func (s *session) spareWritten(ctx context.Context) error {
 		state, err := s.engine.State(ctx, c.ID)
 		if err != nil {
 			return err
-		} else if !state.Started.After(since) || c.Token != "" && state.ExitCode == guard.ExitRefused {
+		} else if !ranSince(c, state, since) {
 			continue
 		}
 		for _, source := range recordSources(s.book().Live()) {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -37,17 +38,26 @@ type Reporter interface {
 type Engine struct {
 	cli    *command.DockerCli
 	report Reporter
+	// address is empty for the default one, and does not count under a context.
+	address string
 	// raw checks no fence. It is for looking, and for Holdfast's own helpers.
 	raw client.APIClient
 	api *fenced
 }
 
-// Open reads the client's configuration. It does not connect.
-func Open(report Reporter) (*Engine, error) {
+// Open reads the client's configuration. It does not connect. host is an address
+// or the name of a context, or empty for the engine that the environment names.
+func Open(report Reporter, host string) (*Engine, error) {
 	options := flags.NewClientOptions()
 	set := pflag.NewFlagSet("docker", pflag.ContinueOnError)
 	options.InstallFlags(set) // the only way to the defaults from DOCKER_TLS_VERIFY and its kin
 	options.SetDefaultOptions(set)
+	address := os.Getenv(client.EnvOverrideHost)
+	if strings.Contains(host, "://") {
+		options.Hosts, address = []string{host}, host
+	} else {
+		options.Context = host
+	}
 	cli, err := command.NewDockerCli(command.WithCombinedStreams(report.Output()))
 	if err != nil {
 		return nil, err
@@ -60,7 +70,7 @@ func Open(report Reporter) (*Engine, error) {
 		return nil, err
 	}
 	routeWarnings(report)
-	return &Engine{cli: cli, report: report, raw: raw, api: &fenced{APIClient: raw}}, nil
+	return &Engine{address: address, cli: cli, report: report, raw: raw, api: &fenced{APIClient: raw}}, nil
 }
 
 // Address is the engine's address, or the name of its context.
@@ -68,7 +78,7 @@ func (e *Engine) Address() string {
 	if name := e.cli.CurrentContext(); name != command.DefaultContextName {
 		return "context " + name
 	}
-	return cmp.Or(os.Getenv(client.EnvOverrideHost), client.DefaultDockerHost)
+	return cmp.Or(e.address, client.DefaultDockerHost)
 }
 
 // Fence makes every later call that changes the app's containers, networks

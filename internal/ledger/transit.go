@@ -1,9 +1,12 @@
 package ledger
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
+	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/store"
 )
 
@@ -51,4 +54,17 @@ func (v Vault) stranded(project string, book *Book) bool {
 	}
 	snapshots, _ := os.ReadDir(filepath.Join(v.Folder(project), "repository", "snapshots")) // none, if it has no repository
 	return len(snapshots) > 0
+}
+
+// Shelve moves entries of an owner's folder into one new folder under aside, in the order given.
+func (v Vault) Shelve(project string, names ...string) error {
+	shelf := v.path("aside", project+"-"+enroll.NewNonce()[:8])
+	return within(store.Create, shelf, func(*store.Dir) error {
+		for _, name := range names {
+			if err := v.move(filepath.Join(v.Folder(project), name), filepath.Join(shelf, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		return nil
+	})
 }

@@ -71,6 +71,10 @@ type Receipt struct {
 
 	Findings []Finding `json:"findings,omitzero"`
 
+	Schedule *Schedule `json:"schedule,omitempty"`
+	// MovedTo is the engine that `move` has taken the project to.
+	MovedTo string `json:"moved_to,omitempty"`
+
 	Sealed *Sealed `json:"sealed,omitempty"`
 
 	Notes    []string       `json:"notes,omitempty"`

@@ -35,6 +35,10 @@ func describe(w io.Writer, r *receipt.Receipt, status int) {
 		damage(w, r)
 	case "doctor":
 		findings(w, r)
+	case "schedule install", "schedule show", "schedule remove", "schedule run":
+		if status == Done {
+			schedule(w, r)
+		}
 	case "seal":
 		sealed(w, r.Sealed)
 	}
@@ -219,6 +223,10 @@ func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
 			say("%s is up, in generation %d.", r.Project, r.Generation)
 		default:
 			say("%s is up to date, in generation %d.", r.Project, r.Generation)
+		}
+	case "move":
+		if r.MovedTo != "" {
+			say("%s has moved to %s. Its old copy stays here until `holdfast down --volumes`.", r.Project, r.MovedTo)
 		}
 	case "down":
 		if r.State == "down" || r.State == "unmanaged" {

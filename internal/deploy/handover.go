@@ -1,0 +1,425 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/engine"
+	"github.com/holdfast/holdfast/internal/enroll"
+	"github.com/holdfast/holdfast/internal/facts"
+	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/mark"
+	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/point"
+)
+
+// mover is one move. Its session is the old side's.
+type mover struct {
+	*session
+	peer   *session
+	accept []string
+
+	id      string
+	source  *engine.Project
+	arrival *arrival
+	// drafts are the points that were taken while the app ran.
+	drafts []string
+}
+
+func (m *mover) run(ctx context.Context) error {
+	if here, there := m.host.Info.Arch, m.peer.host.Info.Arch; here != there {
+		return fault.Inputf("this engine runs %s images, and %s runs %s ones", here, m.peer.engine.Address(), there)
+	} else if m.peer.world.View.Vault == m.world.View.Vault {
+		return fault.Inputf("%s is this engine, or has a copy of its vault", m.peer.engine.Address())
+	}
+	if m.book().Transit().Stage == ledger.Left {
+		return m.resume(ctx)
+	}
+	if err := m.check(ctx); err != nil {
+		return err
+	}
+	watched, stop := m.watchPeer(ctx)
+	defer stop()
+	last, err := m.deliver(watched)
+	if last != nil {
+		defer last.close(ctx)
+	}
+	if err != nil {
+		return m.abort(ctx, cmp.Or(context.Cause(watched), err))
+	}
+	stop()
+	// This write is the move. Before it only this side can run, and after it only the other.
+	ctx = context.WithoutCancel(ctx)
+	left := ledger.Transit{
+		Stage: ledger.Left, ID: m.id, Here: m.engine.Address(), Peer: m.peer.engine.Address(), PeerVault: m.peer.world.View.Vault,
+		Point: last.id(), Copied: sourceIDs(m.arrival.copies),
+	}
+	if err := m.updateOwner(ctx, func(o *ledger.Owner) { o.Transit = left }); err != nil {
+		return fault.As(fault.ErrUncertain, err)
+	}
+	m.Report.Step("left")
+	failure := m.start(ctx, m.arrival.rewind)
+	last.close(ctx)
+	m.clearUp(ctx, failure == nil)
+	return failure
+}
+
+// check locks both sides, and makes every refusal that can come before anything is copied.
+func (m *mover) check(ctx context.Context) (err error) {
+	running := slices.ContainsFunc(m.world.Own(), func(c facts.Container) bool { return c.Running })
+	if err := m.take(ctx, decide.Discard, outfit{gate: true, volumes: m.liveVolumes(), freezer: running}); err != nil {
+		return err
+	}
+	expected, err := m.inspect(ctx)
+	if err != nil {
+		return err
+	}
+	// The containers go, and with them any database outside their mounts.
+	if _, err := m.decideTeardown(ctx, decide.Teardown{Goes: everyone}); err != nil {
+		return err
+	}
+	if m.source, _, err = m.deployed(ctx, m.book().Owner.Generation); err != nil {
+		return err
+	}
+	peer := m.peer
+	if err := peer.take(ctx, decide.Receive, outfit{}); err != nil {
+		return peer.there(err)
+	}
+	if ours := peer.book().Transit().Barred() && peer.book().Owner.ID == m.book().Owner.ID; !peer.world.Vacant() && (!ours || len(peer.world.Own()) > 0) {
+		return peer.there(decide.Taken(peer.world))
+	}
+	if m.arrival, err = peer.newArrival(ctx, m.source, m.asRunning(), expected); err != nil {
+		return peer.there(err)
+	}
+	m.arrival.kin = m.kinship
+	if err := m.arrival.sort(ctx); err != nil {
+		return err
+	}
+	return m.refuseOccupied()
+}
+
+// inspect lists the volumes that go along, and refuses if one in use is not intact.
+func (m *mover) inspect(ctx context.Context) (expected []point.Volume, err error) {
+	if m.book().Plan == nil {
+		return nil, m.unmanaged()
+	}
+	for _, name := range m.accept {
+		if !slices.ContainsFunc(m.liveVolumes(), func(v plan.Volume) bool { return decide.Names(name, v) }) {
+			return nil, fault.Inputf("%s is not one of the project's volumes; `holdfast status` lists them", name)
+		}
+	}
+	m.world.Restorable = m.restorable(ctx)
+	audit, err := m.audit(ctx)
+	var broken fault.Refusals
+	for _, c := range audit.Volumes {
+		v := c.Record.Volume
+		if c.Problem != nil && m.book().Plan.Volume(v.Source) != nil {
+			broken = append(broken, *c.Problem)
+		} else if c.Problem == nil && c.Survey.Presence == facts.Present && v.Class.Guarded() {
+			expected = append(expected, point.Volume{Volume: v, Type: c.Survey.Root.Type, Content: c.Survey.Content})
+		}
+		if others := m.world.SharedWith(v); others != "" && v.Class.Durable() {
+			m.note("%s is shared with %s, which stays behind", v.Source, others)
+		}
+	}
+	return expected, cmp.Or(err, broken.Err())
+}
+
+// kinship tells whether both engines have the very same storage, as on one host or one file server.
+func (m *mover) kinship(v plan.Volume, seen facts.Survey) kinship {
+	// A copy has the mark too, but is another inode with another time of birth.
+	switch ours := m.book().Record(v.Source).Identity; {
+	case slices.ContainsFunc(m.accept, func(name string) bool { return decide.Names(name, v) }):
+		return shared
+	case seen.Root.Type == mark.File: // which has no mark, and is replaced by each edit
+		if now := m.world.Surveys[plan.Place{Source: v.Source}].Root; now.Birth != 0 && now.Identity("") == seen.Root.Identity("") {
+			return shared
+		}
+		return unrelated
+	case !ours.Matches(seen.Root):
+		return unrelated
+	case ours.Mark != "" && ours.Birth != 0 && ours.Birth == seen.Root.Birth && ours.SameInode(seen.Root):
+		return shared
+	}
+	return alike
+}
+
+func (m *mover) refuseOccupied() error {
+	var refusals fault.Refusals
+	for _, v := range m.arrival.occupied {
+		refusals = append(refusals, decide.Occupied(v.Volume))
+	}
+	return m.peer.there(refusals.Err())
+}
+
+// watchPeer ends a context when the other engine stops answering, since calls
+// over a link that has gone silent would keep the app stopped for as long as TCP waits.
+func (m *mover) watchPeer(ctx context.Context) (watched context.Context, stop func()) {
+	const every = 2 * time.Second
+	watched, cancel := context.WithCancelCause(ctx)
+	go func() {
+		for watched.Err() == nil {
+			time.Sleep(every)
+			if _, err := m.peer.engine.Info(watched); err != nil && watched.Err() == nil {
+				cancel(err)
+				m.peer.host.DismissAll() // which ends a write that is blocked
+			}
+		}
+	}()
+	return watched, func() { cancel(nil) }
+}
+
+// deliver does all that this side can undo alone. It ends with the data on the
+// other side, and no container on either.
+func (m *mover) deliver(ctx context.Context) (*capture, error) {
+	if err := m.prepareArrival(ctx); err != nil {
+		return nil, err
+	}
+	if err := m.catchUp(ctx); err != nil {
+		return nil, err
+	}
+	if err := m.refresh(ctx); err != nil {
+		return nil, err
+	}
+	all := decide.Filter(m.world.Containers, m.world.Owns)
+	running := decide.Filter(all, func(c facts.Container) bool { return c.Running })
+	request := captureRequest{reason: "move", stopping: running, doomed: all, rewound: m.arrival.copies, afterLive: m.shutGate}
+	last, err := m.openCapture(ctx, request)
+	if err != nil {
+		return last, err
+	}
+	if err := m.stopAndCapture(ctx, m.source.Only(m.source.Services()), running, last); err != nil {
+		return last, err
+	}
+	if err := m.carryOver(ctx, last.point); err != nil {
+		return last, err
+	}
+	m.Report.Step("delivered")
+	return last, m.removeContainers(ctx, last)
+}
+
+func (m *mover) prepareArrival(ctx context.Context) error {
+	peer, ours := m.peer, m.book().Owner
+	if err := m.begin(ctx); err != nil {
+		return err
+	}
+	// Plain Compose may have run on the copy that an earlier move left there.
+	if peer.book().Transit().Stage == ledger.Left && !peer.world.Vacant() {
+		if err := peer.snapshot(ctx, captureRequest{reason: "move"}); err != nil {
+			return peer.there(err)
+		}
+	}
+	m.id = enroll.NewNonce()
+	arriving := ledger.Transit{ID: m.id, Here: peer.engine.Address(), Peer: m.engine.Address(), PeerVault: m.world.View.Vault}
+	err := m.arrival.receive(ctx, arriving, func(o *ledger.Owner) {
+		o.ID, o.Root, o.Folder, o.Shape, o.Before = ours.ID, ours.Root, ours.Folder, ours.Shape, ours.Before
+	})
+	if err != nil {
+		return peer.there(err)
+	}
+	return m.refuseOccupied()
+}
+
+// catchUp carries the data over while the app runs, again and again while that shrinks what is left.
+func (m *mover) catchUp(ctx context.Context) error {
+	const maxRounds, shortEnough = 4, 3 * time.Second
+	for before := time.Duration(0); len(m.drafts) < maxRounds; {
+		began := time.Now()
+		if err := m.snapshot(ctx, captureRequest{reason: "move", rewound: m.arrival.copies}); err != nil {
+			return err
+		}
+		m.drafts = append(m.drafts, m.out.RestorePoint.ID)
+		if err := m.carryOver(ctx, *m.out.RestorePoint); err != nil {
+			return err
+		}
+		m.Report.Step("staged")
+		took := time.Since(began)
+		if took < shortEnough || before > 0 && took > before/2 {
+			break
+		}
+		before = took
+	}
+	return nil
+}
+
+// carryOver makes the other side's volumes equal to a point.
+func (m *mover) carryOver(ctx context.Context, p point.Point) error {
+	if err := m.mirrorTo(ctx, m.peer); err != nil {
+		return err
+	}
+	a := m.arrival
+	w, err := a.openPoint(ctx, point.Catalog{Points: []point.Point{p}}, p.ID)
+	if err != nil {
+		return err
+	}
+	if a.aim(w); len(w.targets) != len(a.copies) {
+		return errors.New("a volume was lost or replaced during the move; `holdfast status` names it")
+	}
+	if a.book().Transit().Point == "" {
+		catalog, err := a.catalog(ctx)
+		if err != nil {
+			return err
+		}
+		if err := a.receiveImages(ctx, w, catalog, func(service plan.Service, _ error) error { return m.sendImage(ctx, service) }); err != nil {
+			return err
+		}
+		if err := a.checkFit(ctx); err != nil {
+			return m.peer.there(err)
+		}
+	}
+	return a.fill(ctx)
+}
+
+// sendImage streams an image from engine to engine.
+func (m *mover) sendImage(ctx context.Context, service plan.Service) error {
+	if image, err := m.engine.Image(ctx, service.ImageID); err != nil || image == nil {
+		return err // no container has it, so nothing that starts needs it
+	}
+	m.Report.Say("Copying the image of " + service.Name)
+	saved, err := m.engine.SaveImage(ctx, service.ImageID)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	if err := m.peer.engine.LoadImage(ctx, saved); err != nil {
+		return fmt.Errorf("copy image %s: %w", service.Image, err)
+	}
+	if image, err := m.peer.engine.Image(ctx, service.ImageID); err != nil || image != nil {
+		return err
+	}
+	return fmt.Errorf("image %s has another id on %s; both engines must use the same kind of image store", service.Image, m.peer.engine.Address())
+}
+
+// shutGate sends what the live copy has stored, and keeps whatever stops from now on from starting again.
+func (m *mover) shutGate(ctx context.Context) error {
+	if err := m.mirrorTo(ctx, m.peer); err != nil {
+		return err
+	}
+	if err := m.checkpoint(ctx, &ledger.Checkpoint{Step: ledger.Preparing}, "preparing"); err != nil {
+		return err
+	}
+	err := m.closeOn(ctx, recordSources(m.book().Live()))
+	m.Report.Step("barred")
+	return err
+}
+
+// removeContainers is the fence for those that have no guard: Docker can start whatever exists.
+func (m *mover) removeContainers(ctx context.Context, last *capture) error {
+	if err := m.refresh(ctx); err != nil {
+		return err
+	}
+	all := decide.Filter(m.world.Containers, m.world.Owns)
+	for _, c := range all {
+		if state, err := m.engine.State(ctx, c.ID); err != nil {
+			return err
+		} else if ranSince(c, state, last.point.Time) || state.Running {
+			return fmt.Errorf("container %s was started after the last restore point", c.Name)
+		}
+	}
+	clearing := *m.book().Checkpoint
+	clearing.Before = last.id()
+	if err := m.checkpoint(ctx, &clearing, "clearing"); err != nil {
+		return err
+	}
+	if err := m.engine.Remove(context.WithoutCancel(ctx), all); err != nil {
+		return err
+	}
+	m.Report.Step("cleared")
+	return ctx.Err()
+}
+
+// abort runs the project here again. That needs no word from the other side, which cannot start by itself.
+func (m *mover) abort(ctx context.Context, failure error) error {
+	if err := m.stay(context.WithoutCancel(ctx)); err != nil {
+		return fault.As(fault.ErrUncertain, fmt.Errorf("%v; and the move could not be undone: %w", failure, err)) //nolint:errorlint // no longer a refusal
+	} else if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	failed := &fault.Failure{Err: failure, WaysOut: []fault.WayOut{{When: "To go on from what has been copied", Again: []string{}}}}
+	if known, ok := errors.AsType[*fault.Failure](tooLate(failure)); ok {
+		failed.Err, failed.WaysOut = known.Err, decide.Filter(known.WaysOut, func(way fault.WayOut) bool { return !slices.Contains(way.Again, "--no-restore-point") })
+	}
+	failed.Err = fmt.Errorf("%v; project %s stays on this engine", failed.Err, m.name) //nolint:errorlint // nothing is uncertain any more
+	return failed
+}
+
+// start runs the project on the other side, once this one has durably given it up.
+func (m *mover) start(ctx context.Context, w *rewind) error {
+	peer := m.peer
+	m.out.MovedTo, m.out.Changed = peer.engine.Address(), true
+	if peer.book().Transit().Stage == ledger.Arriving {
+		if err := peer.arrive(ctx, ledger.New); err != nil {
+			return fault.As(fault.ErrUncertain, err)
+		}
+	}
+	err := peer.there(peer.launch(ctx, w))
+	if failure, failed := errors.AsType[*fault.Failure](err); failed && !unsure(err) {
+		failure.Err = fmt.Errorf("project %s has moved to %s, but %w", m.name, peer.engine.Address(), failure.Err)
+		failure.WaysOut = []fault.WayOut{{When: "Once the cause is removed", Command: decide.On(peer.engine.Address(), decide.InProject(m.book(), []string{"up"})...)}, decide.MoveBack(m.book())}
+	}
+	return err
+}
+
+// clearUp leaves only waste if it fails.
+func (m *mover) clearUp(ctx context.Context, started bool) {
+	err := m.finishRemoving(ctx)
+	for _, side := range []*session{m.session, m.peer} {
+		if err == nil && started {
+			err = agent.Clean.Do(ctx, side.vault.Client, agent.Under(side.lease, agent.Cleanup{Forget: m.drafts, Lazy: true}))
+		}
+	}
+	if err != nil {
+		m.Report.Warn("clear up after the move: " + err.Error())
+	}
+	for _, v := range m.arrival.expected {
+		if !slices.Contains(m.arrival.copies, v.Source) && v.Class.Durable() {
+			m.note("%s is the same storage on both engines, and was not copied", v.Source)
+		} else if !slices.Contains(m.arrival.copies, v.Source) {
+			m.note("the input %s was on both engines already, and was not copied", v.Source.Name)
+		} else if v.Class == plan.Bulk {
+			m.note("restore point %s holds the bulk %s, on both engines; `holdfast prune %[1]s` frees that space", m.out.RestorePoint.Short(), v.Source)
+		}
+	}
+}
+
+// resume finishes a move that was cut short after this side gave the project up.
+func (m *mover) resume(ctx context.Context) error {
+	peer := m.peer
+	// A fence on each side makes what is read there durable, and shuts out a mover that has only stalled.
+	for _, side := range []*session{m.session, peer} {
+		if side.book() == nil {
+			return fault.Refuse(*decide.HasLeft(m.book()))
+		}
+		if err := side.take(ctx, decide.Receive, outfit{}); err != nil {
+			return err
+		}
+		if err := side.begin(ctx); err != nil {
+			return err
+		}
+		if err := side.reload(ctx); err != nil {
+			return err
+		}
+	}
+	t := m.book().Transit()
+	switch arrived := peer.answers(t, ledger.Arrived); {
+	case t.Stage != ledger.Left:
+		return errors.New("another command has cancelled the move meanwhile")
+	case arrived && peer.book().Owner.Outcome != ledger.New:
+		m.out.MovedTo = peer.engine.Address()
+		return nil
+	case !arrived && (!peer.answers(t, ledger.Arriving) || slices.ContainsFunc(t.Copied, peer.lacks)):
+		return fault.Refuse(*decide.HasLeft(m.book()))
+	}
+	w, err := peer.openByID(ctx, t.Point)
+	if err != nil {
+		return peer.there(err)
+	}
+	return m.start(ctx, w)
+}
