@@ -1,7 +1,9 @@
 package deploy
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"path"
 	"slices"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/store"
 )
 
 // extract restores into a folder, and leaves the project alone.
@@ -49,18 +52,33 @@ func (s *session) extract(ctx context.Context, what RewindOptions) error {
 		return fault.Inputf("%s is not an empty folder on the engine's host", what.Target)
 	}
 	request := agent.Rewind{Project: s.name, Snapshot: w.point.ID, Path: what.Path, Tree: agent.Tree{Source: target}}
-	for _, v := range volumes {
-		dry := request
-		dry.Tree.Name, dry.Absent, dry.Check = v.Name(), true, true
-		if _, err := s.rehearse(ctx, worker, w, dry, v.Source); err != nil {
-			return err
-		}
-	}
-	if err := checkRoom(ctx, worker, w.growths); err != nil {
+	if err := s.previewExtract(ctx, worker, w, request, volumes); err != nil {
 		return err
 	}
 	s.out.Restored, s.out.Changes = &w.point, []receipt.Changes{}
-	return s.extractInto(ctx, worker, request, volumes, what)
+	// The folder was empty, so damage need not be sought beforehand, which would read everything twice.
+	if err = s.extractInto(ctx, worker, request, volumes, what); errors.Is(err, store.ErrCorrupt) {
+		s.out.Restored, s.out.Changes = nil, nil
+		return cmp.Or(agent.Empty.Do(ctx, worker.Client, agent.Under(s.lease, plan.Place{Source: target})), explainDamage(w.point, err))
+	}
+	return err
+}
+
+// previewExtract refuses a path that the point lacks, and data that does not fit.
+func (s *session) previewExtract(ctx context.Context, worker *host.Worker, w *rewind, request agent.Rewind, volumes []point.Volume) error {
+	// Small files take more than their size: a block and an inode each.
+	const ample, perByte = 16 << 30, 8
+	disk, err := agent.DiskOf.On(ctx, worker.Client, request.Tree.Source)
+	if err != nil || request.Path == "" && disk.Free > ample+perByte*w.point.Bytes {
+		return err
+	}
+	for _, v := range volumes {
+		request.Tree.Name, request.Absent = v.Name(), true
+		if _, err := s.rehearse(ctx, worker, w, request, v.Source); err != nil {
+			return err
+		}
+	}
+	return checkRoom(ctx, worker, w.growths)
 }
 
 func (s *session) extractInto(ctx context.Context, worker *host.Worker, request agent.Rewind, volumes []point.Volume, what RewindOptions) error {

@@ -47,6 +47,7 @@ func TestDamageIsNamedAndNeverRestored(t *testing.T) {
 	a.holds(a.data("precious"), "live")
 	a.equal("the service", a.life("app"), running)
 	a.Holdfast("restore", "--target", "out").Exits(3, "damaged")
+	a.shell("ls -A out").Prints("")
 
 	report := a.exits(1, "verify")
 	affected := slices.DeleteFunc(report.Damage, func(d receipt.Damage) bool { return d.Point == "" })
