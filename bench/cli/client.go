@@ -29,26 +29,29 @@ const (
 
 // longestWait returns the longest time between two of an app's answers while act
 // runs. Each request writes: through the SQL if there is any, else through HTTP.
-func (r *rig) longestWait(port int, sql string, act func()) time.Duration {
-	var answers, longest atomic.Int64
+// The client tries the engines of the other rigs too, for an app that moves there.
+func (r *rig) longestWait(port int, sql string, act func(), others ...*rig) time.Duration {
+	var answers, longest, last atomic.Int64
 	var stop atomic.Bool
-	entered := make(chan error)
-	go func() {
-		entered <- r.enterNetwork()
-		c := client{address: fmt.Sprint("127.0.0.1:", port), sql: sql}
-		defer c.hangUp()
-		for last := time.Now(); !stop.Load(); time.Sleep(pace) {
-			if c.request() != nil {
-				c.hangUp()
-				continue
-			}
-			longest.Store(max(longest.Load(), int64(time.Since(last))))
-			last = time.Now()
-			answers.Add(1)
-		}
-	}()
 	defer stop.Store(true)
-	r.check(<-entered)
+	began, entered := time.Now(), make(chan error)
+	for _, side := range append(others, r) {
+		go func() {
+			entered <- side.enterNetwork()
+			c := client{address: fmt.Sprint("127.0.0.1:", port), sql: sql}
+			defer c.hangUp()
+			for ; !stop.Load(); time.Sleep(pace) {
+				if c.request() != nil {
+					c.hangUp()
+					continue
+				}
+				now := int64(time.Since(began))
+				longest.Store(max(longest.Load(), now-last.Swap(now)))
+				answers.Add(1)
+			}
+		}()
+		r.check(<-entered)
+	}
 	await := func(n int64) {
 		n += answers.Load()
 		testbed.Eventually(r.t, "the app to answer", func() bool { return answers.Load() >= n })

@@ -51,11 +51,11 @@ func main() {
 	for _, r := range dataset.Recipes {
 		sets = append(sets, r.Name)
 	}
-	choose(&s.parts, "only", "what to measure", "commands,points,downtime,offhost,memory", "commands", "points", "downtime", "offhost", "memory")
+	choose(&s.parts, "only", "what to measure", "commands,points,downtime,offhost,move,memory", "commands", "points", "downtime", "offhost", "move", "memory")
 	choose(&s.sets, "sets", "data sets", "pg,pgtext,small,media", sets...)
 	choose(&s.disks, "fs", "file systems: that of $TMPDIR, or a loop file in it", "native,xfs", "native", "xfs")
 	flag.Float64Var(&s.scale, "scale", 1, "multiplies the size of all data")
-	flag.IntVar(&s.rounds, "rounds", 0, "turns that each contender takes (default 1 for points and offhost, 3 for downtime, 9 for commands)")
+	flag.IntVar(&s.rounds, "rounds", 0, "turns that each contender takes (default 1 for points and offhost, 3 for downtime and move, 9 for commands)")
 	flag.IntVar(&s.services, "services", 50, "services and volumes in the large project")
 	flag.StringVar(&s.restic, "restic", "restic", "the restic program")
 	flag.BoolVar(&s.verbose, "v", false, "print each of Holdfast's commands, with the times of its steps")
@@ -77,7 +77,7 @@ func (s settings) run(t testbed.T) {
 	if s.wants("commands") {
 		native.commands()
 	}
-	if s.wants("points") || s.wants("downtime") || s.wants("offhost") {
+	if s.wants("points") || s.wants("downtime") || s.wants("offhost") || s.wants("move") {
 		s.runSets(native)
 	}
 	if s.wants("memory") {
@@ -107,6 +107,9 @@ func (s settings) runSets(native *rig) {
 			}
 			if s.wants("downtime") {
 				r.downtime(set)
+			}
+			if s.wants("move") && r == native {
+				r.move(set)
 			}
 		}
 		set.Remove()

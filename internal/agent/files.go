@@ -62,6 +62,12 @@ type NewFile struct {
 	Data []byte
 }
 
+// Twin is what tells a repository from any other.
+type Twin struct {
+	Password string
+	Config   []byte
+}
+
 // OffhostNote is the argument of ledger.Vault.NoteOffhost.
 type OffhostNote struct {
 	Project string
@@ -74,12 +80,17 @@ const (
 	// DescribeRepository fails with store.ErrMissing if there is none; MakeRepository makes one.
 	DescribeRepository wire.Call[string, Repository]       = "describe-repository"
 	MakeRepository     wire.Call[Leased[None], Repository] = "make-repository"
+	// TwinRepository readies the owner's folder for the files of another vault's repository.
+	// It reports whether it had to set a different one aside.
+	TwinRepository wire.Call[Leased[Twin], bool] = "twin-repository"
 
 	ListFiles   wire.Call[RepositoryFiles, []backend.File] = "list-files"
 	ReadSpan    wire.Call[Span, Contents]                  = "read-span"
 	SaveFile    wire.Call[Leased[NewFile], None]           = "save-file"
 	RemoveFiles wire.Call[Leased[RepositoryFiles], None]   = "remove-files"
 	FreeSpace   wire.Call[None, int64]                     = "free-space"
+	// Room is the free space above the reserve.
+	Room wire.Call[None, int64] = "room"
 
 	Offhost     wire.Call[string, []ledger.Offhost] = "offhost"
 	NoteOffhost wire.Call[OffhostNote, None]        = "note-offhost"

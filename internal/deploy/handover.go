@@ -25,6 +25,7 @@ type mover struct {
 	*session
 	peer   *session
 	accept []string
+	mirror mirror
 
 	id      string
 	source  *engine.Project
@@ -251,7 +252,7 @@ func (m *mover) catchUp(ctx context.Context) error {
 
 // carryOver makes the other side's volumes equal to a point.
 func (m *mover) carryOver(ctx context.Context, p point.Point) error {
-	if err := m.mirrorTo(ctx, m.peer); err != nil {
+	if err := m.mirror.sync(ctx); err != nil {
 		return err
 	}
 	a := m.arrival
@@ -299,7 +300,7 @@ func (m *mover) sendImage(ctx context.Context, service plan.Service) error {
 
 // shutGate sends what the live copy has stored, and keeps whatever stops from now on from starting again.
 func (m *mover) shutGate(ctx context.Context) error {
-	if err := m.mirrorTo(ctx, m.peer); err != nil {
+	if err := m.mirror.sync(ctx); err != nil {
 		return err
 	}
 	if err := m.checkpoint(ctx, &ledger.Checkpoint{Step: ledger.Preparing}, "preparing"); err != nil {

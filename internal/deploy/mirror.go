@@ -3,74 +3,112 @@ package deploy
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/repo/backend"
 )
 
 // mirrorWidth is how many files are on their way at once. Each may be a pack, in memory.
 const mirrorWidth = 3
 
-func (s *session) inventory(ctx context.Context) (agent.Inventory, error) {
-	return agent.ListRepository.On(ctx, s.vault.Client, agent.Under(s.lease, agent.None{}))
+// mirrorOrder is one in which no file is there before all that it refers to.
+var mirrorOrder = []backend.Kind{backend.Key, backend.Config, backend.Pack, backend.Index, backend.Damage, backend.Snapshot}
+
+// mirror copies a project's repository into another vault, file by file through this client. It decrypts
+// and deletes nothing, points keep their ids, and wherever it is cut short each point that shows there is whole.
+type mirror struct {
+	from, to *session
+	// twinned is set once the other vault holds no other repository, and sent once it has this one's config.
+	twinned, sent bool
 }
 
-// mirrorTo copies those files of the project's repository that another vault lacks, through this client.
-// It deletes nothing, and wherever it is cut short, each point that shows there is whole.
-func (s *session) mirrorTo(ctx context.Context, to *session) error {
-	var ours, theirs agent.Inventory
-	var listing errgroup.Group
-	listing.Go(func() (err error) { ours, err = s.inventory(ctx); return err })
-	listing.Go(func() (err error) { theirs, err = to.inventory(ctx); return err })
-	if err := listing.Wait(); err != nil {
+func (m *mirror) read(ctx context.Context, kind backend.Kind, name string) ([]byte, error) {
+	file, err := agent.ReadSpan.On(ctx, m.from.vault.Client, agent.Span{Project: m.from.name, Kind: kind, Name: name})
+	if file.Lost != "" {
+		return nil, &fault.Failure{Err: fmt.Errorf("read the restore points: %s", file.Lost), WaysOut: []fault.WayOut{fault.Run("To see what is damaged", "verify")}}
+	}
+	return file.Data, err
+}
+
+func (m *mirror) twin(ctx context.Context) error {
+	ours, err := agent.DescribeRepository.On(ctx, m.from.vault.Client, m.from.name)
+	if err != nil {
 		return err
 	}
-	for kind, digest := range theirs.Digests {
-		if digest != ours.Digests[kind] {
-			if err := agent.ShelveRepository.Do(ctx, to.vault.Client, agent.Under(to.lease, agent.None{})); err != nil {
-				return err
-			}
-			to.note("%s had other restore points of project %s; they were moved to %s/aside", to.engine.Address(), s.name, to.host.VaultPath())
-			theirs.Sizes = nil
-			break
-		}
+	config, err := m.read(ctx, backend.Config, "")
+	if err != nil {
+		return err
 	}
-	var total int64
-	for file, size := range ours.Sizes {
-		if theirs.Sizes[file] == size {
-			delete(ours.Sizes, file)
-		} else {
-			total += size
-		}
+	shelved, err := agent.TwinRepository.On(ctx, m.to.vault.Client, agent.Under(m.to.lease, agent.Twin{Password: ours.Password, Config: config}))
+	if m.twinned = err == nil; shelved {
+		m.to.note("%s had other restore points of project %s; they were moved to %s/aside", m.to.engine.Address(), m.to.name, m.to.host.VaultPath())
 	}
-	if total > theirs.Room {
-		return fault.Refuse(fault.Refusal{
-			Code: fault.NoSpace, Subject: to.host.VaultPath(),
-			Cause:   fmt.Sprintf("the restore points need %s more in the vault of %s, which has %s to spare", size(total), to.engine.Address(), size(theirs.Room)),
-			WaysOut: []fault.WayOut{fault.Run("To take fewer of them along", "prune", "--keep", "1"), {When: "Once there is room", Again: []string{}}},
-		})
-	}
-	return s.sendFiles(ctx, to, ours.Sizes, total)
+	return err
 }
 
-func (s *session) sendFiles(ctx context.Context, to *session, files map[agent.RepositoryFile]int64, total int64) error {
-	var sent atomic.Int64
-	for _, kind := range agent.MirrorOrder {
+// missing lists the files that the other vault lacks, for each kind in mirrorOrder.
+func (m *mirror) missing(ctx context.Context) ([][]backend.File, error) {
+	ours, theirs := make([][]backend.File, len(mirrorOrder)), make([][]backend.File, len(mirrorOrder))
+	var listing errgroup.Group
+	for i, kind := range mirrorOrder {
+		for side, into := range map[*session]*[]backend.File{m.from: &ours[i], m.to: &theirs[i]} {
+			if kind != backend.Config {
+				listing.Go(func() (err error) {
+					*into, err = agent.ListFiles.On(ctx, side.vault.Client, agent.RepositoryFiles{Project: side.name, Kind: kind})
+					return err
+				})
+			} else if side == m.from && !m.sent {
+				*into = []backend.File{{}}
+			}
+		}
+	}
+	if err := listing.Wait(); err != nil {
+		return nil, err
+	}
+	for i := range ours {
+		has := map[backend.File]bool{}
+		for _, f := range theirs[i] {
+			has[backend.File{Name: f.Name, Size: f.Size}] = true
+		}
+		ours[i] = slices.DeleteFunc(ours[i], func(f backend.File) bool { return has[backend.File{Name: f.Name, Size: f.Size}] })
+	}
+	return ours, nil
+}
+
+// sync copies what is new.
+func (m *mirror) sync(ctx context.Context) error {
+	if !m.twinned {
+		if err := m.twin(ctx); err != nil {
+			return err
+		}
+	}
+	files, err := m.missing(ctx)
+	if err != nil {
+		return err
+	}
+	var total int64
+	for _, f := range slices.Concat(files...) {
+		total += f.Size
+	}
+	if err := m.checkRoom(ctx, total); err != nil {
+		return err
+	}
+	var done atomic.Int64
+	for i, kind := range mirrorOrder {
 		group, sending := errgroup.WithContext(ctx)
 		group.SetLimit(mirrorWidth)
-		for file, size := range files {
-			if file.Kind != kind {
-				continue
-			}
+		for _, f := range files[i] {
 			group.Go(func() error {
-				data, err := agent.ReadRepository.On(sending, s.vault.Client, agent.Under(s.lease, file))
+				data, err := m.read(sending, kind, f.Name)
 				if err == nil {
-					err = agent.WriteRepository.Do(sending, to.vault.Client, agent.Under(to.lease, agent.Mirrored{RepositoryFile: file, Data: data}))
+					err = agent.SaveFile.Do(sending, m.to.vault.Client, agent.Under(m.to.lease, agent.NewFile{Kind: kind, Name: f.Name, Data: data}))
 				}
-				s.Report.Progress("Copying to "+to.engine.Address(), sent.Add(size), total)
+				m.from.Report.Progress("Copying to "+m.to.engine.Address(), done.Add(f.Size), total)
 				return err
 			})
 		}
@@ -78,5 +116,18 @@ func (s *session) sendFiles(ctx context.Context, to *session, files map[agent.Re
 			return fmt.Errorf("copy the restore points: %w", err)
 		}
 	}
+	m.sent = true
 	return nil
+}
+
+func (m *mirror) checkRoom(ctx context.Context, needs int64) error {
+	room, err := agent.Room.On(ctx, m.to.vault.Client, agent.None{})
+	if err != nil || needs <= room {
+		return err
+	}
+	return fault.Refuse(fault.Refusal{
+		Code: fault.NoSpace, Subject: m.to.host.VaultPath(),
+		Cause:   fmt.Sprintf("the restore points need %s more in the vault of %s, which has %s to spare", size(needs), m.to.engine.Address(), size(room)),
+		WaysOut: []fault.WayOut{fault.Run("To take fewer of them along", "prune", "--keep", "1"), {When: "Once there is room", Again: []string{}}},
+	})
 }

@@ -19,6 +19,9 @@ import (
 func (s *session) pinnedPoints() []string {
 	book := s.book()
 	pinned := append([]string{book.Owner.Before}, book.Owner.Rollback...)
+	if t := book.Transit(); t.Barred() {
+		pinned = append(pinned, t.Point)
+	}
 	if c := book.Checkpoint; c != nil {
 		pinned = append(pinned, c.Before, c.Target)
 	}

@@ -118,8 +118,13 @@ func (s *session) projectOf(ctx context.Context, w *rewind) (*engine.Project, ma
 		s.sealedRoot, s.project, s.compiled = seal.Root(s.name), nil, nil
 	}
 	project.Follow(w.manifest.Plan, w.renamed)
-	renamed := w.manifest.Rehome(s.name, s.folder(), s.compiled)
+	// Binds are spelt from the folder as Compose has it, and the root has its links resolved.
+	if s.sealedRoot == "" {
+		project.Root, w.manifest.Plan.Root = project.Folder(), project.Folder()
+	}
+	renamed := w.manifest.Rehome(s.name, s.spelledFolder(), s.compiled)
 	project.Follow(w.manifest.Plan, renamed)
+	project.Root, w.manifest.Plan.Root = s.folder(), s.folder()
 	return project, renamed, nil
 }
 
@@ -217,7 +222,7 @@ func (a *arrival) describeRecovery() {
 // writeProjectFiles puts the files that the project was deployed from into its folder, and replaces none.
 func (a *arrival) writeProjectFiles(ctx context.Context) error {
 	a.out.Notes = decide.Filter(a.out.Notes, func(note string) bool { return !strings.HasPrefix(note, byLedgerAlone) })
-	folder, files := a.folder(), a.source.Kept()
+	folder, files := a.source.Folder(), a.source.Kept()
 	dotenv := filepath.Join(folder, ".env")
 	var written []string
 	for _, file := range slices.Sorted(maps.Keys(files)) {

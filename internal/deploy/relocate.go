@@ -42,7 +42,7 @@ func Relocate(ctx context.Context, o Options, what RelocateOptions) (*receipt.Re
 			return s.cancelMove(ctx, what)
 		}
 		return s.withPeer(ctx, what, func(peer *session) error {
-			m := &mover{session: s, peer: peer, accept: what.Accept}
+			m := &mover{session: s, peer: peer, accept: what.Accept, mirror: mirror{from: s, to: peer}}
 			return m.run(ctx)
 		})
 	})

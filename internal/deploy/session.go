@@ -246,14 +246,25 @@ func (s *session) folder() string {
 	} else if s.sealedRoot != "" {
 		return s.sealedRoot
 	}
+	dir := s.spelledFolder()
+	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
+		return resolved
+	}
+	return dir
+}
+
+// spelledFolder is the project's folder as Compose spells it.
+func (s *session) spelledFolder() string {
+	if s.project != nil {
+		return s.project.Folder()
+	} else if s.sealedRoot != "" {
+		return s.sealedRoot
+	}
 	dir := s.Files.Directory
 	if dir == "" && len(s.Files.Paths) > 0 {
 		dir = filepath.Dir(s.Files.Paths[0])
 	}
 	dir, _ = filepath.Abs(dir)
-	if resolved, err := filepath.EvalSymlinks(dir); err == nil {
-		return resolved
-	}
 	return dir
 }
 

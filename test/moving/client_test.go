@@ -70,8 +70,8 @@ type link struct {
 	conns   []net.Conn
 }
 
-func linkTo(t *testing.T, e *testbed.Engine) *link {
-	socket := filepath.Join(e.Dir, "link.sock")
+func linkTo(t *testing.T, e *testbed.Engine, folder string) *link {
+	socket := filepath.Join(folder, "link.sock")
 	listener, err := net.Listen("unix", socket)
 	must(t, err)
 	l := &link{address: "unix://" + socket}

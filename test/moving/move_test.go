@@ -67,7 +67,7 @@ func TestAtMostOneSideRunsWhereverAMoveIsCut(t *testing.T) {
 	t.Parallel()
 	old := shop(testbed.NewEngine(t))
 	next := old.On(testbed.NewEngine(t)) // on one host, so ./files is the same folder
-	link := linkTo(t, next.Engine)
+	link := linkTo(t, next.Engine, next.Engine.Dir)
 	move := []string{"move", "--to", link.address}
 	old.Holdfast("up").OK()
 

@@ -78,7 +78,9 @@ func TestRecoveryOnAnEmptyEngine(t *testing.T) {
 	p.Holdfast("up").Exits(3, "would start without their data", "holdfast restore")
 	must(t, os.RemoveAll(p.Dir))
 
-	elsewhere := p.In("../elsewhere")
+	must(t, os.Symlink(p.In("../disk").Dir, p.Path("../link")))
+	elsewhere := p.In("../link/elsewhere")
+	elsewhere.Setenv("PWD", elsewhere.Dir)
 	elsewhere.Write("app.conf", "setting\n")
 	elsewhere.Holdfast("snapshots").OK("snapshot")
 	elsewhere.Holdfast("restore").OK("wrote .env, compose.yaml")

@@ -39,6 +39,11 @@ func (s *server) serveFiles() {
 		return agent.None{}, backend.NewLocal(repositoryOf(lease.Project)).Remove(ctx, f.Kind, f.Names...)
 	})
 	agent.FreeSpace.Handle(s.calls, func(context.Context, agent.None) (int64, error) { return backend.FreeSpace(agent.VaultDir) })
+	agent.Room.Handle(s.calls, func(context.Context, agent.None) (int64, error) {
+		free, err := backend.FreeSpace(agent.VaultDir)
+		return max(0, free-reserve()), err
+	})
+	leased(s, agent.TwinRepository, twinRepository)
 	agent.Offhost.Handle(s.calls, func(_ context.Context, project string) ([]ledger.Offhost, error) { return vault.Offhost(project) })
 	wire.Act(s.calls, agent.NoteOffhost, func(ctx context.Context, n agent.OffhostNote) error {
 		return vault.NoteOffhost(ctx, n.Project, n.Note, n.Always)

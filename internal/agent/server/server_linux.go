@@ -45,7 +45,6 @@ func Serve(in io.Reader, out io.Writer, patience time.Duration) error {
 	s.serveRestores()
 	s.serveFiles()
 	s.serveFreezer()
-	s.serveMirror()
 	return s.calls.Serve(in, out, patience, classify)
 }
 
