@@ -88,6 +88,8 @@ type Rewind struct {
 	// if some source that is mounted may have blocks to share with it.
 	Foreign bool
 	Like    *plan.Source
+	// Unused is set if nothing runs on the source between this agent's restores of it, so that each can build on the last.
+	Unused bool
 }
 
 // Disk is the file system that a source is on.

@@ -88,9 +88,18 @@ type RestoreOptions struct {
 	// Check first reads all that the restore will need, so that damage refuses before any change.
 	Check bool
 	// WorkDir is CaptureOptions.WorkDir, or "". Its cache spares reading files that are unchanged.
-	WorkDir  string
+	WorkDir string
+	// Base, unless nil, spares reading the files that have not been touched since an earlier restore.
+	Base     *Baseline
 	Limit    int // of Changes.List; 0 means 100
 	Progress func(Progress)
+}
+
+// Baseline says that a target was equal to a snapshot at a time. It is trusted for each file whose
+// ctime is no later, so it is only for targets that no program has had mapped since.
+type Baseline struct {
+	Snapshot repo.ID
+	At       time.Time
 }
 
 // CopyOptions tunes Copy.

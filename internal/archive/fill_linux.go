@@ -23,6 +23,7 @@ type filler struct {
 	ids     []format.ID
 	offsets []int64                 // of each blob, and of the end
 	known   map[memo.Sum]*format.ID // of chunks that the file once had
+	had     map[int64]format.ID     // the file's blobs by offset, if they are known without reading it
 	name    func(error) error       // adds the file's path
 }
 
@@ -63,9 +64,11 @@ func (f *filler) segment(ctx context.Context, first, end int) (err error) {
 	if length > crew.BufferSize { // restic's blobs can be larger than ours
 		buf = make([]byte, length)
 	}
-	have, err := f.patch.Read(buf[:length], base)
-	if err != nil {
-		return err
+	var have []byte
+	if f.had == nil {
+		if have, err = f.patch.Read(buf[:length], base); err != nil {
+			return err
+		}
 	}
 	for i := first; i < end && err == nil; {
 		run := i
@@ -84,7 +87,9 @@ func (f *filler) segment(ctx context.Context, first, end int) (err error) {
 
 // matches reports whether have, which was read at base, holds blob i in its place.
 func (f *filler) matches(have []byte, base int64, i int) bool {
-	if f.offsets[i+1]-base > int64(len(have)) {
+	if f.had != nil {
+		return f.had[f.offsets[i]] == f.ids[i]
+	} else if f.offsets[i+1]-base > int64(len(have)) {
 		return false
 	}
 	data := have[f.offsets[i]-base : f.offsets[i+1]-base]

@@ -62,7 +62,7 @@ func Restore(ctx context.Context, r *repo.Repo, snapshot repo.ID, target Source,
 		err := crew.Run(ctx, func(ctx context.Context, team *crew.Crew) error {
 			job.Crew, job.Dry, job.Changed, job.Done = team, dry, changes.add, done.add
 			shared := &restore{r, team, cache, check}
-			return mirror.Run(ctx, job, shared.origin(cache.Top, "", 0), root)
+			return mirror.Run(ctx, job, shared.origin(cache.Top, openBaseline(ctx, r, opts.Base, target.Name), "", 0), root)
 		})
 		result := changes.result()
 		result.Growth = growth.Load()
@@ -112,13 +112,14 @@ type restore struct {
 type storedOrigin struct {
 	*restore
 	memo    *memo.Dir
+	base    baseline
 	entries func() []memo.Entry
 	path    string
 	depth   int
 }
 
-func (r *restore) origin(d *memo.Dir, path string, depth int) *storedOrigin {
-	return &storedOrigin{r, d, sync.OnceValue(func() []memo.Entry {
+func (r *restore) origin(d *memo.Dir, base baseline, path string, depth int) *storedOrigin {
+	return &storedOrigin{r, d, base, sync.OnceValue(func() []memo.Entry {
 		entries, _ := r.cache.Entries(d, nil) // without them the files are read
 		return entries
 	}), path, depth}
@@ -134,10 +135,13 @@ func (o *storedOrigin) nameOf(n *format.Node) string {
 func (o *storedOrigin) Enter(ctx context.Context, dir *format.Node, _ *fsys.PathSet) (mirror.Origin, []format.Node, error) {
 	path := fsys.Join(o.path, dir.Name)
 	nodes, err := loadChildren(ctx, o.repo, path, dir, o.depth)
-	return o.origin(o.memo.Child(o.nameOf(dir)), path, o.depth+1), nodes, err
+	return o.origin(o.memo.Child(o.nameOf(dir)), o.base.enter(ctx, o.repo, dir, nodes), path, o.depth+1), nodes, err
 }
 
 func (o *storedOrigin) Holds(want *format.Node, st *fsys.Stat) bool {
+	if was := o.base.file(want.Name, st); was != nil && was.SameMetadata(want) && slices.Equal(was.Content, want.Content) {
+		return true
+	}
 	e := memo.Find(o.entries(), want.Name)
 	return e != nil && e.Settled && e.Stamp == o.cache.Stamp(st) && e.SameMetadata(want) &&
 		slices.EqualFunc(e.Chunks, want.Content, func(c memo.Chunk, id format.ID) bool { return c.ID == id })
@@ -146,7 +150,7 @@ func (o *storedOrigin) Holds(want *format.Node, st *fsys.Stat) bool {
 func (o *storedOrigin) Close() {}
 
 func (o *storedOrigin) Fill(ctx context.Context, want *format.Node, p *mirror.Patch) error {
-	f := &filler{restore: o.restore, patch: p, ids: want.Content}
+	f := &filler{restore: o.restore, patch: p, ids: want.Content, had: blobsAt(ctx, o.repo, o.base.file(want.Name, p.Before()))}
 	if e := memo.Find(o.entries(), o.nameOf(want)); e != nil && len(e.Chunks) > 1 {
 		f.known = make(map[memo.Sum]*format.ID, len(e.Chunks))
 		for i := range e.Chunks {

@@ -255,6 +255,7 @@ func (s *session) perform(ctx context.Context, worker *host.Worker, source plan.
 		err = agent.Relocate.Do(ctx, worker.Client, agent.Under(s.lease, moveOf(source, work)))
 	case enroll.Restoring:
 		rewind := agent.Rewind{Project: s.name, Snapshot: work.Point, Path: work.Path, Tree: agent.Tree{Source: source, Name: work.From, Spare: enroll.Unquote(work.Spare)}}
+		rewind.Unused = s.book().Transit().Barred()
 		_, err = agent.Restore.Watched(ctx, worker.Client, agent.Under(s.lease, rewind), s.watch("Restoring "+source.Name))
 	case enroll.Awaiting: // doWork has dropped it
 	case enroll.Filling: // the copy was made, and verified, before the checkpoint

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,9 +26,9 @@ func (s *server) serveRestores() {
 	agent.Get.Handle(s.calls, s.get)
 	agent.Compare.Handle(s.calls, compare)
 	agent.DiskOf.Handle(s.calls, diskOf)
-	agent.Preview.Handle(s.calls, func(ctx context.Context, r agent.Rewind) (archive.Changes, error) { return rewind(ctx, r, true) })
+	agent.Preview.Handle(s.calls, func(ctx context.Context, r agent.Rewind) (archive.Changes, error) { return s.rewind(ctx, r, true) })
 	leased(s, agent.Restore, func(ctx context.Context, _ ledger.Lease, r agent.Rewind) (archive.Changes, error) {
-		return rewind(ctx, r, false)
+		return s.rewind(ctx, r, false)
 	})
 	change(s, agent.Extract, func(ctx context.Context, r agent.Rewind) error {
 		_, err := at(ctx, r.Project, r.Snapshot, func(from *repo.Repo, id repo.ID) (agent.None, error) {
@@ -48,7 +49,7 @@ func at[R any](ctx context.Context, project, snapshot string, fn func(*repo.Repo
 	})
 }
 
-func rewind(ctx context.Context, r agent.Rewind, dryRun bool) (archive.Changes, error) {
+func (s *server) rewind(ctx context.Context, r agent.Rewind, dryRun bool) (archive.Changes, error) {
 	return at(ctx, r.Project, r.Snapshot, func(from *repo.Repo, id repo.ID) (archive.Changes, error) {
 		target := source(r.Tree)
 		options := archive.RestoreOptions{Path: r.Path, DryRun: dryRun, Check: r.Check, WorkDir: workDir(r.Project), Progress: reporter(ctx)}
@@ -66,8 +67,23 @@ func rewind(ctx context.Context, r agent.Rewind, dryRun bool) (archive.Changes, 
 				return archive.Changes{}, err
 			}
 		}
-		return archive.Restore(ctx, from, id, target, options)
+		if !r.Unused || dryRun || r.Path != "" {
+			return archive.Restore(ctx, from, id, target, options)
+		}
+		options.Base = s.swapBaseline(r.Tree.Source, nil)
+		changes, err := archive.Restore(ctx, from, id, target, options)
+		if err == nil {
+			s.swapBaseline(r.Tree.Source, &archive.Baseline{Snapshot: id, At: time.Now()})
+		}
+		return changes, err
 	})
+}
+
+func (s *server) swapBaseline(source plan.Source, next *archive.Baseline) (last *archive.Baseline) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last, s.baselines[source] = s.baselines[source], next
+	return last
 }
 
 func diskOf(_ context.Context, source plan.Source) (agent.Disk, error) {

@@ -13,8 +13,10 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/archive"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/ledger"
+	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/repo"
 	"github.com/holdfast/holdfast/internal/wire"
 	"github.com/holdfast/holdfast/store"
@@ -29,6 +31,8 @@ type server struct {
 	locks []*store.Lock
 	// joined is held from the first change to a volume until the agent ends.
 	joined io.Closer
+	// baselines has what each unused source was last restored to.
+	baselines map[plan.Source]*archive.Baseline
 
 	points
 	freezer
@@ -37,7 +41,7 @@ type server struct {
 // Serve answers calls until the input ends, or the client has been silent for
 // the given time. All that the agent holds is freed when its process exits.
 func Serve(in io.Reader, out io.Writer, patience time.Duration) error {
-	s := &server{calls: wire.Server{}}
+	s := &server{calls: wire.Server{}, baselines: map[plan.Source]*archive.Baseline{}}
 	agent.Hello.Handle(s.calls, hello)
 	s.serveLedger()
 	s.serveVolumes()

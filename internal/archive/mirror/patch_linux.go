@@ -54,6 +54,14 @@ func (r *run) fill(ctx context.Context, s *spot, f *fsys.File, dry bool, done fu
 
 func (p *Patch) differs() bool { return p.changed.Load() > 0 || p.had != p.want.Size }
 
+// Before describes the file as it was opened, or returns nil if it is yet to be made.
+func (p *Patch) Before() *fsys.Stat {
+	if p.file == nil {
+		return nil
+	}
+	return &p.file.Stat
+}
+
 // Read returns what the file held at offset, up to len(buf) bytes.
 func (p *Patch) Read(buf []byte, offset int64) ([]byte, error) {
 	if offset >= p.had {
