@@ -36,6 +36,12 @@ linters:
           deny:
             - pkg: github.com/compose-spec/compose-go
               desc: only internal/engine, internal/compile and internal/lineage see Compose's model
+        s3-client:
+          list-mode: lax
+          files: [$all, "!**/internal/repo/backend/s3/**", "!**/internal/offhost/**"]
+          deny:
+            - pkg: github.com/minio/
+              desc: the agent is every container's guard, and must not carry an S3 client
         store:
           list-mode: lax
           files: ["${config-path}/store/**"]

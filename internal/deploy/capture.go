@@ -29,7 +29,7 @@ type captureRequest struct {
 	followed map[plan.Source]plan.Source
 	// bulk volumes have become so with this deploy.
 	bulk []plan.Source
-	// rewound volumes are about to be overwritten, so they are copied whatever their class and size.
+	// rewound volumes are about to be overwritten, or to be pushed, so they are copied whatever their class and size.
 	rewound []plan.Source
 	// afterLive, if set, may still refuse once the live copy has taken its space.
 	afterLive func(context.Context) error

@@ -10,7 +10,6 @@ import (
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/fault"
-	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/offhost"
 	"github.com/holdfast/holdfast/internal/plan"
@@ -42,46 +41,50 @@ func Push(ctx context.Context, o Options, to Remote, what PushOptions) (*receipt
 				WaysOut: []fault.WayOut{fault.Run("To take one", "snapshot")},
 			})
 		}
+		var known []ledger.Offhost
+		if !what.New {
+			if known, err = agent.Offhost.On(ctx, s.vault.Client, s.name); err != nil {
+				return err
+			}
+		}
 		if what.Bulk {
 			// A wrong password must be known before hours of copying.
-			if _, err := s.reachForPush(ctx, reach, what); err != nil {
+			if _, err := reachKnown(reach, known); err != nil {
 				return err
 			} else if err := s.snapshotWithBulk(ctx); err != nil {
 				return err
 			}
 		}
-		// The first worker may be in a keeper, which a deploy replaces, or may pin volumes.
-		dismissed := s.host.DismissAll()
-		s.vault, err = s.host.Start(ctx, host.Need{Vault: host.Write})
-		if err := cmp.Or(err, <-dismissed); err != nil {
-			return err
-		}
-		d, err := s.reachForPush(ctx, reach, what)
+		vault, err := s.host.ReadRepository(ctx, s.vault, s.name)
 		if err != nil {
 			return err
 		}
-		return s.push(ctx, d, what.Points)
+		defer vault.Close()
+		d, err := reachKnown(reach, known)
+		if err != nil {
+			return err
+		}
+		return s.push(ctx, vault, d, what.Points)
 	})
 }
 
-// reachForPush refuses to take an absent disk or a lost bucket for a first push.
-func (s *session) reachForPush(ctx context.Context, reach reacher, what PushOptions) (*offhost.Destination, error) {
+// reachKnown refuses to take an absent disk or a lost bucket for a first push.
+func reachKnown(reach reacher, known []ledger.Offhost) (*offhost.Destination, error) {
 	d, err := reach()
-	if err != nil || d.Exists() || what.New {
+	if err != nil || d.Exists() {
 		return d, err
 	}
-	notes, err := agent.Offhost.On(ctx, s.vault.Client, s.name)
-	if i := slices.IndexFunc(notes, func(n ledger.Offhost) bool { return n.Destination == d.Address.String() }); i >= 0 {
+	if i := slices.IndexFunc(known, func(n ledger.Offhost) bool { return n.Destination == d.Address.String() }); i >= 0 {
 		return nil, fault.Refuse(fault.Refusal{
 			Code: fault.Missing, Subject: d.Address.String(), Cause: fmt.Sprintf("the repository at %s is gone", d.Address),
-			Expected: "the one that was there on " + notes[i].Seen.Local().Format(time.DateTime), Found: "none",
+			Expected: "the one that was there on " + known[i].Seen.Local().Format(time.DateTime), Found: "none",
 			WaysOut: []fault.WayOut{
 				{When: "If its disk is not mounted, mount it; then", Again: []string{}},
 				{When: "To make a new one there", Again: []string{"--new"}},
 			},
 		})
 	}
-	return d, err
+	return d, nil
 }
 
 func (s *session) bulkSources() (sources []plan.Source) {
@@ -102,12 +105,7 @@ func (s *session) snapshotWithBulk(ctx context.Context) error {
 	return s.unlock(ctx)
 }
 
-func (s *session) push(ctx context.Context, d *offhost.Destination, names []string) error {
-	vault, err := s.host.OpenRepository(ctx, s.vault, ledger.Lease{Project: s.name})
-	if err != nil {
-		return err
-	}
-	defer vault.Close()
+func (s *session) push(ctx context.Context, vault *repo.Repo, d *offhost.Destination, names []string) error {
 	sent, err := d.Push(ctx, vault, point.Origin{Project: s.name, Host: s.host.Info.Name}, names)
 	s.describeTransfer(ctx, d, sent, err == nil && len(names) == 0)
 	if newest := sent.Newest(); newest != nil {
@@ -129,7 +127,7 @@ func (s *session) describeTransfer(ctx context.Context, d *offhost.Destination, 
 		return
 	}
 	note := ledger.Offhost{Destination: d.Address.String(), Taken: newest.Time.UTC(), Seen: time.Now().UTC()}
-	if err := agent.NoteOffhost.Do(context.WithoutCancel(ctx), s.vault.Client, agent.OffhostNote{Project: s.name, Note: note, Always: whole}); err != nil {
+	if err := s.host.NoteOffhost(context.WithoutCancel(ctx), agent.OffhostNote{Project: s.name, Note: note, Always: whole}); err != nil {
 		s.Report.Warn("`holdfast status` will not know of this copy: " + err.Error())
 	}
 }
@@ -193,7 +191,7 @@ func Pull(ctx context.Context, o Options, from Remote, what PullOptions) (*recei
 }
 
 func (s *session) pull(ctx context.Context, d *offhost.Destination, choice offhost.Choice) error {
-	vault, err := s.host.OpenRepository(ctx, s.vault, s.lease)
+	vault, err := s.host.WriteRepository(ctx, s.vault, s.lease)
 	if err != nil {
 		return err
 	}

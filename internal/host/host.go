@@ -52,6 +52,8 @@ type Host struct {
 	// Version names the agent's image, by the program's content.
 	Version string
 	vault   site
+	// near is set once this process is known to see the vault's own folder.
+	near bool
 
 	mu sync.Mutex
 	// image is what workers run. borrowed is set if it was imported only for this command.

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -16,26 +17,60 @@ import (
 	"github.com/holdfast/holdfast/internal/wire"
 )
 
-// OpenRepository opens an owner's repository in this process, through a worker that has the vault.
-// With a fence in the lease it is open for writing, and made if there is none.
-func (h *Host) OpenRepository(ctx context.Context, w *Worker, lease ledger.Lease) (*repo.Repo, error) {
-	var described agent.Repository
-	var err error
-	write := lease.Fence != 0
-	if write {
-		described, err = agent.MakeRepository.On(ctx, w.Client, agent.Under(lease, agent.None{}))
-	} else {
-		described, err = agent.DescribeRepository.On(ctx, w.Client, lease.Project)
+// nearFolder returns the repository's folder if this process sees the one that the agent does, or "".
+func (h *Host) nearFolder(project string, described agent.Repository) string {
+	folder := filepath.Join(ledger.Vault(h.VaultPath()).Folder(project), agent.RepositoryDir)
+	if described.Folder == "" || described.Folder != agent.Fingerprint(folder) {
+		return ""
 	}
+	return folder
+}
+
+// ReadRepository opens an owner's repository in this process, for a read that may take long. It
+// ends the workers so far, w too: one may be in a keeper, which a deploy replaces, or pin volumes.
+func (h *Host) ReadRepository(ctx context.Context, w *Worker, project string) (*repo.Repo, error) {
+	described, err := agent.DescribeRepository.On(ctx, w.Client, project)
+	if err != nil {
+		return nil, err
+	}
+	dismissed, folder := h.DismissAll(), h.nearFolder(project, described)
+	var files backend.Backend = backend.NewLocal(folder)
+	if folder == "" {
+		if w, err = h.Start(ctx, Need{Vault: Write}); err == nil { // NoteOffhost is likely to follow
+			files = &vaultFiles{client: w.Client, lease: ledger.Lease{Project: project}}
+		}
+	}
+	if err := cmp.Or(err, <-dismissed); err != nil {
+		return nil, err
+	}
+	h.near = folder != ""
+	return repo.Open(ctx, files, described.Password, repo.Options{Far: folder == ""})
+}
+
+// WriteRepository opens an owner's repository in this process, through the worker that has its
+// lock. It makes one if there is none.
+func (h *Host) WriteRepository(ctx context.Context, w *Worker, lease ledger.Lease) (*repo.Repo, error) {
+	described, err := agent.MakeRepository.On(ctx, w.Client, agent.Under(lease, agent.None{}))
 	if err != nil {
 		return nil, err
 	}
 	files := &vaultFiles{client: w.Client, lease: lease}
-	folder := filepath.Join(ledger.Vault(h.VaultPath()).Folder(lease.Project), agent.RepositoryDir)
-	if described.Folder != "" && described.Folder == agent.Fingerprint(folder) {
+	if folder := h.nearFolder(lease.Project, described); folder != "" {
 		files.near = backend.NewLocal(folder)
 	}
-	return repo.Open(ctx, files, described.Password, repo.Options{Write: write, Reserve: described.Reserve, Far: files.near == nil})
+	return repo.Open(ctx, files, described.Password, repo.Options{Write: true, Reserve: described.Reserve, Far: files.near == nil})
+}
+
+// NoteOffhost records what a destination holds, with no worker if this process can.
+func (h *Host) NoteOffhost(ctx context.Context, n agent.OffhostNote) error {
+	if h.near && ledger.Vault(h.VaultPath()).NoteOffhost(ctx, n.Project, n.Note, n.Always) == nil {
+		return nil
+	}
+	w, err := h.Worker(ctx, Need{Vault: Write})
+	if err != nil {
+		return err
+	}
+	return agent.NoteOffhost.Do(ctx, w.Client, n)
 }
 
 // vaultFiles is a backend.Backend in the vault.

@@ -20,6 +20,8 @@ type Copier struct {
 	progress *meter
 	// whole holds the trees that the target is known to have with all that is below them.
 	whole map[ID]bool
+	// sealing makes all readers wait when the target is slow. Each would otherwise fill a pack of its own first.
+	sealing sync.Mutex
 }
 
 // NewCopier returns a Copier into r, which must be closed. progress may be nil.
@@ -156,6 +158,8 @@ func (c *Copier) transferPack(ctx context.Context, pack *packInfo, blobs []forma
 				return err
 			}
 			if mine, _ := c.to.batch.claim(blob.Type, blob.ID); mine { // a failure of the target is returned below
+				c.sealing.Lock()
+				defer c.sealing.Unlock()
 				c.to.seal(ctx, blob, body)
 			}
 			bytes += int64(blob.Length)

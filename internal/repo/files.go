@@ -93,7 +93,7 @@ func loadJSON[T any](ctx context.Context, r *Repo, kind backend.Kind, id ID) (va
 }
 
 // farRequests is how many requests a Far repository has in flight. Each may hold a pack in memory.
-const farRequests = 5
+const farRequests = 4
 
 // each calls f for every item, as many at a time as suits r, until one fails.
 func each[T any](ctx context.Context, r *Repo, items []T, f func(i int, item T) error) error {

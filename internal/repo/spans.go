@@ -23,7 +23,10 @@ var spanPool = sync.Pool{New: func() any { return new([]byte) }}
 func (r *Repo) withSpan(ctx context.Context, pack *packInfo, from, to int64, use func([]byte)) error {
 	buf := spanPool.Get().(*[]byte)
 	defer spanPool.Put(buf)
-	*buf = slices.Grow((*buf)[:0], int(to-from))[:to-from]
+	if size := to - from; int64(cap(*buf)) < size {
+		*buf = make([]byte, size, size+size/16) // the next pack may be a little larger
+	}
+	*buf = (*buf)[:to-from]
 	err := r.readPack(ctx, pack, *buf, from)
 	if err == nil {
 		use(*buf)
