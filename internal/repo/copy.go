@@ -78,36 +78,39 @@ func (c *Copier) Mend(ctx context.Context, s Snapshot) error {
 	return c.to.Flush(ctx)
 }
 
-// wants is the blobs that the target lacks, by their place in the source.
+// wants is the blobs that the target lacks, as entries of the source's index.
 type wants struct {
 	mu      sync.Mutex
-	offsets map[*packInfo]map[uint32]struct{}
+	entries []bool
+	packs   map[*packInfo]bool
 	bytes   int64
 }
 
-func (w *wants) add(at location) {
+func (w *wants) add(x *index, at location) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.offsets[at.pack] == nil {
-		w.offsets[at.pack] = map[uint32]struct{}{}
-	}
-	if _, known := w.offsets[at.pack][at.Offset]; !known {
-		w.offsets[at.pack][at.Offset], w.bytes = struct{}{}, w.bytes+int64(at.Length)
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	w.entries = append(w.entries, make([]bool, x.count-len(w.entries))...) // a search may have added packs
+	for n := range x.copies(at.Type, &at.ID) {
+		if e := x.at(n); x.packs[e.pack] == at.pack && e.Offset == at.Offset && !w.entries[n] {
+			w.entries[n], w.packs[at.pack], w.bytes = true, true, w.bytes+int64(at.Length)
+		}
 	}
 }
 
 func (c *Copier) transfer(ctx context.Context, s Snapshot) error {
-	wanted := &wants{offsets: map[*packInfo]map[uint32]struct{}{}}
+	wanted := &wants{packs: map[*packInfo]bool{}}
 	want := func(t format.BlobType, ids ...ID) error {
 		for _, id := range ids {
 			if c.to.Has(t, id) || c.to.batch.takeUp(t, id) {
 				continue
 			}
-			_, copies, err := c.from.find(ctx, make([]location, 0, 2), t, id)
+			x, copies, err := c.from.find(ctx, make([]location, 0, 2), t, id)
 			if err != nil {
 				return err
 			}
-			wanted.add(copies[0])
+			wanted.add(x, copies[0])
 		}
 		return nil
 	}
@@ -127,14 +130,11 @@ func (c *Copier) transfer(ctx context.Context, s Snapshot) error {
 		return err
 	}
 	// In the index's order, what was stored together stays together.
-	packs := slices.SortedFunc(maps.Keys(wanted.offsets), func(a, b *packInfo) int { return a.first - b.first })
+	packs := slices.SortedFunc(maps.Keys(wanted.packs), func(a, b *packInfo) int { return a.first - b.first })
 	c.progress.state.TotalBytes += wanted.bytes
 	c.progress.state.TotalFiles += int64(len(packs))
 	err = each(ctx, c.from, packs, func(_ int, pack *packInfo) error {
-		return c.transferPack(ctx, pack, slices.DeleteFunc(x.list(pack).Blobs, func(b format.Blob) bool {
-			_, needed := wanted.offsets[pack][b.Offset]
-			return !needed
-		}))
+		return c.transferPack(ctx, pack, x.chosen(pack, wanted.entries))
 	})
 	if err == nil {
 		for id := range trees.seen {

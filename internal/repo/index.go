@@ -190,6 +190,18 @@ func (x *index) list(p *packInfo) format.Pack {
 	return format.Pack{ID: p.id, Blobs: blobs}
 }
 
+// chosen returns those of a pack's blobs whose entries are marked.
+func (x *index) chosen(p *packInfo, marks []bool) (blobs []format.Blob) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for n := p.first; n < p.first+p.count; n++ {
+		if marks[n] {
+			blobs = append(blobs, x.at(n).Blob)
+		}
+	}
+	return blobs
+}
+
 func sortedIDs[V any](m map[ID]V) []ID {
 	return slices.SortedFunc(maps.Keys(m), func(a, b ID) int { return bytes.Compare(a[:], b[:]) })
 }

@@ -87,16 +87,7 @@ func (p *pruner) keepOne(ctx context.Context, e *entry) error {
 	return nil
 }
 
-func (p *pruner) kept(pack *packInfo) (blobs []format.Blob) {
-	p.index.mu.RLock()
-	defer p.index.mu.RUnlock()
-	for n := pack.first; n < pack.first+pack.count; n++ {
-		if p.keep[n] {
-			blobs = append(blobs, p.index.at(n).Blob)
-		}
-	}
-	return blobs
-}
+func (p *pruner) kept(pack *packInfo) []format.Blob { return p.index.chosen(pack, p.keep) }
 
 func (p *pruner) used(pack *packInfo) (size int64) {
 	for _, b := range p.kept(pack) {
