@@ -101,7 +101,8 @@ func (d *Destination) patiently(ctx context.Context, work func() error) error {
 				Code: fault.Locked, Subject: d.Address.String(), Cause: fmt.Sprintf("%s: %v", d.Address, err),
 				WaysOut: []fault.WayOut{{When: "To wait longer (a lock lapses 30 minutes after its holder dies)", Again: []string{"--lock-timeout", "35m"}}},
 			})
-		} else if first {
+		}
+		if first {
 			d.Say(fmt.Sprintf("Waiting up to %s, since %v", d.LockWait, err))
 		}
 		select {
