@@ -22,6 +22,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/guard"
+	"github.com/holdfast/holdfast/internal/lineage"
 	"github.com/holdfast/holdfast/internal/plan"
 )
 
@@ -52,6 +53,9 @@ func describeContainer(c container.Summary) facts.Container {
 	// An image that Compose built hands its project's labels to any container.
 	if f.Config != "" || f.OneOff {
 		f.Project, f.Service, f.Folder = labels[api.ProjectLabel], labels[api.ServiceLabel], labels[api.WorkingDirLabel]
+		if !lineage.IsHelper(f.Service) {
+			f.Role = "" // an image's labels cannot make a service one of Holdfast's own
+		}
 		comma := func(r rune) bool { return r == ',' }
 		f.Files, f.EnvFiles = strings.FieldsFunc(labels[api.ConfigFilesLabel], comma), strings.FieldsFunc(labels[api.EnvironmentFileLabel], comma)
 	}

@@ -23,6 +23,9 @@ const (
 	firstForwarded = 20000
 )
 
+// IsHelper reports whether a service is one of those.
+func IsHelper(service string) bool { return service == hostService || service == portsService }
+
 func (b *brancher) helper(name string) types.ServiceConfig {
 	s := types.ServiceConfig{Name: name, Restart: types.RestartPolicyUnlessStopped}
 	s.Image, s.PullPolicy, s.Entrypoint = b.Helper, types.PullPolicyNever, types.ShellCommand{b.Program, "forward"}
