@@ -9,9 +9,11 @@ import (
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/host"
+	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 )
@@ -31,7 +33,12 @@ type clone struct {
 	// images is as in lineage.Input.
 	images map[string]string
 	// tasks lists the services that have run to completion in main, such as migrations.
-	tasks   []string
+	tasks []string
+	// followed and renewed are as in main's deployment, of which this is a rehearsal.
+	followed map[plan.Source]plan.Source
+	renewed  []plan.Source
+	// files lists the single files that are inputs inside a copy, and come with that.
+	files   []plan.Source
 	surveys map[plan.Source]facts.Survey
 	fills   []fill
 }
@@ -46,7 +53,7 @@ type fill struct {
 }
 
 func (c *clone) isFile(source plan.Source) bool {
-	return c != nil && slices.ContainsFunc(c.fills, func(f fill) bool { return f.to == source && f.file })
+	return c != nil && (slices.Contains(c.files, source) || slices.ContainsFunc(c.fills, func(f fill) bool { return f.to == source && f.file }))
 }
 
 // findOriginal learns main's plan, unless a rehearsal has given it.
@@ -179,11 +186,32 @@ func (r *rollout) beginClone(ctx context.Context) error {
 		return err
 	}
 	c.begun = true
+	if err := r.forgetEarlierClone(ctx); err != nil {
+		return err
+	}
 	// They would go on seeing the copies that are deleted.
 	if err := r.host.Dismiss(func(w *host.Worker) bool { return !w.Pinned && removal != nil }); err != nil {
 		return err
 	}
 	return agent.EraseCopies.Do(ctx, r.vault.Client, r.lease)
+}
+
+// forgetEarlierClone drops what would mislead later commands: that a rehearsal was
+// to stay, and the retired records by which a volume would start empty, as after `rm`.
+func (r *rollout) forgetEarlierClone(ctx context.Context) error {
+	book := r.book()
+	if book == nil {
+		return nil
+	}
+	for _, old := range decide.Filter(book.Records, func(old enroll.Record) bool { return old.State == enroll.Retired }) {
+		if err := (transport{session: r.session}).Swap(ctx, &old, nil); err != nil {
+			return err
+		}
+	}
+	if !book.Owner.Kept {
+		return nil
+	}
+	return r.updateOwner(ctx, func(o *ledger.Owner) { o.Kept = false })
 }
 
 // decideOnPresentData returns the removal of all that the lineage has, once that is agreed to, or nil if it has nothing.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/agent"
@@ -40,8 +41,11 @@ func (r *rollout) chooseFills(ctx context.Context) error {
 		return nil
 	}
 	for _, v := range r.Plan.Volumes {
+		if rel, own := plan.Below(r.copies(), v.Backing); own && v.Class == plan.Input && c.surveys[plan.Bound("/"+rel)].Root.Type == mark.File {
+			c.files = append(c.files, v.Source)
+		}
 		from, copied := r.originalOf(v)
-		if !copied || r.branch == nil || !c.anew && (r.book().Record(v.Source) != nil || !v.Class.Guarded()) {
+		if !copied || r.branch == nil || !c.anew && !r.unfilled(v) || slices.Contains(c.renewed, from) {
 			continue
 		}
 		if !c.anew && c.stored == nil && r.world.View.Book(c.from) != nil {
@@ -49,10 +53,10 @@ func (r *rollout) chooseFills(ctx context.Context) error {
 				return err
 			}
 		}
-		f := fill{to: v.Source, from: from, file: c.surveys[from].Root.Type == mark.File, spare: r.nestedCopies(v)}
+		f := fill{to: v.Source, from: from, file: c.surveys[from].Root.Type == mark.File}
 		_, exists := r.host.Volumes[from.Name]
 		record := r.world.View.Book(c.from).Record(from)
-		if f.stored = c.storedVolume(from); f.stored != nil {
+		if f.stored = c.storedVolume(cmp.Or(c.followed[from], from)); f.stored != nil {
 			f.file, r.out.Cloned = f.stored.Type == mark.File, &c.stored.point
 		} else if record.Live() && record.Volume.Class.Durable() {
 			r.note("%s is not in the restore point, so the clone's starts empty", from)
@@ -64,7 +68,58 @@ func (r *rollout) chooseFills(ctx context.Context) error {
 			r.MakeFolders = append(r.MakeFolders, v.Source)
 		}
 	}
+	r.fillInner()
+	r.spareInner()
 	return nil
+}
+
+// unfilled reports whether a volume is new to a clone, or was left empty by a
+// cloning that was cut short before any service had it.
+func (r *rollout) unfilled(v plan.Volume) bool {
+	record, seen := r.book().Record(v.Source), r.world.Surveys[plan.Place{Source: v.Source}]
+	if record == nil {
+		return v.Class.Guarded() && !seen.Content.Files // inside another copy it has the clone's own data
+	}
+	return record.Live() && len(record.Uses) == 0 && (!seen.Content.Files || r.book().Current().Volume(v.Source) != nil)
+}
+
+// fillInner adds the binds that main has inside a copied one, and that the clone
+// does not mount by themselves. A restore point holds them apart from it.
+func (r *rollout) fillInner() {
+	c := r.clone
+	for _, outer := range c.fills {
+		if outer.stored == nil || outer.to.Kind != plan.KindBind {
+			continue
+		}
+		for i, inner := range c.stored.manifest.Volumes {
+			for _, rel := range below(outer.stored.Volume, []string{inner.Backing}) {
+				to := plan.Bound(path.Join(outer.to.Name, rel))
+				if inner.Class.Durable() && !inner.Broken && r.Plan.Volume(to) == nil && !slices.ContainsFunc(c.fills, func(f fill) bool { return f.to == to }) {
+					c.fills = append(c.fills, fill{to: to, from: inner.Source, stored: &c.stored.manifest.Volumes[i], file: inner.Type == mark.File})
+					r.MakeFolders = append(r.MakeFolders, to)
+				}
+			}
+		}
+	}
+}
+
+// spareInner keeps each copied bind's fill off the other volumes in it.
+func (r *rollout) spareInner() {
+	c := r.clone
+	var paths []string
+	for _, v := range r.Plan.Volumes {
+		if v.Class != plan.Input { // an input is only a view of the copy around it
+			paths = append(paths, v.Backing)
+		}
+	}
+	for _, f := range c.fills {
+		paths = append(paths, f.to.Name)
+	}
+	for i, f := range c.fills {
+		if f.to.Kind == plan.KindBind {
+			c.fills[i].spare = below(plan.Volume{Backing: f.to.Name}, paths)
+		}
+	}
 }
 
 func (c *clone) storedVolume(source plan.Source) *point.Volume {
@@ -76,15 +131,6 @@ func (c *clone) storedVolume(source plan.Source) *point.Volume {
 		}
 	}
 	return nil
-}
-
-// nestedCopies lists the paths in a copied bind that are other volumes of the clone.
-func (r *rollout) nestedCopies(v plan.Volume) []string {
-	var paths []string
-	for _, other := range r.Plan.Volumes {
-		paths = append(paths, other.Backing)
-	}
-	return below(v, paths)
 }
 
 // addOriginals has a worker mount, read-only, what a clone is filled from. The clone may be nil.

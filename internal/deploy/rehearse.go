@@ -51,7 +51,7 @@ func (r *rollout) tryOnClone(ctx context.Context, o RehearseOptions, deploying b
 	if err := r.decide(ctx); err != nil {
 		return err
 	}
-	began, c := time.Now(), &clone{anew: true, from: r.name, original: r.Plan, images: map[string]string{}}
+	began, c := time.Now(), &clone{anew: true, from: r.name, original: r.Plan, images: map[string]string{}, followed: r.Followed, renewed: r.Renew}
 	r.images, r.out.Rehearsal = map[string]string{}, &receipt.Rehearsal{}
 	for _, s := range r.Plan.Active() {
 		c.images[s.Name], r.images[s.Image] = s.Image, s.ImageID

@@ -82,6 +82,10 @@ func TestALineageSharesNothingWithMain(t *testing.T) {
 			file:   `services: {web: {image: a, use_api_socket: true, volumes: ["/:/host:ro", "/run:/r:ro", /var/run/docker.sock:/s, /dev/dri:/dev/dri]}}`,
 			cloned: true, has: []string{"/dev/dri", "internal: true"}, lacks: []string{"/host", "/run", "use_api_socket"},
 		},
+		"read-only views of a clone's data": {
+			file:   `services: {app: {image: a, volumes: [./data:/data]}, web: {image: a, volumes: ["./data/public:/public:ro", ".:/all:ro"]}}`,
+			cloned: true, has: []string{"/copies/srv/shop/data/public target: /public read_only: true", "/copies/srv/shop/data target: /all/data read_only: true"},
+		},
 		"bulk and source files, in a clone": {
 			file:   `services: {web: {image: a, volumes: [./src:/src, ./data:/data, /media:/media], x-holdfast: {bulk: [/media]}}}`,
 			cloned: true, has: []string{"source: /srv/shop/src", "source: /copies/srv/shop/data", "source: /media target: /media read_only: true"},

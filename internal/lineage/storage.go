@@ -8,6 +8,7 @@ import (
 
 	"github.com/compose-spec/compose-go/v2/types"
 
+	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/mark"
 	"github.com/holdfast/holdfast/internal/plan"
 )
@@ -117,6 +118,7 @@ func (b *brancher) separateStorage() {
 			b.Originals[b.ownSource(v.Source, v.Key)] = b.original(v).Source
 		}
 	}
+	b.followInputs(treatments)
 	b.each(func(s *types.ServiceConfig) { b.separateMounts(s, treatments) })
 	for _, key := range b.model().VolumeNames() {
 		config := b.model().Volumes[key]
@@ -130,6 +132,24 @@ func (b *brancher) separateStorage() {
 			config = types.VolumeConfig{Name: config.Name, External: true, Extensions: config.Extensions}
 		}
 		b.model().Volumes[key] = config
+	}
+}
+
+// followInputs points a read-only bind of a part of a copied one at that part of the copy.
+func (b *brancher) followInputs(treatments map[plan.Source]treatment) {
+	for _, v := range b.Plan.Volumes {
+		if v.Origin != plan.Bind || v.Class != plan.Input || treatments[v.Source] != same {
+			continue
+		}
+		var around plan.Source
+		for _, other := range b.Plan.Volumes {
+			if other.Origin == plan.Bind && other.Class != plan.Input && plan.Within(v.Backing, other.Backing) && len(other.Backing) > len(around.Name) {
+				around = other.Source
+			}
+		}
+		if treatments[around] == copied {
+			treatments[v.Source] = own
+		}
 	}
 }
 
@@ -163,15 +183,14 @@ func (b *brancher) separateMounts(s *types.ServiceConfig, treatments map[plan.So
 		if m.Type == types.VolumeTypeVolume {
 			source = plan.Named(b.model().Volumes[m.Source].Name)
 		}
-		switch how := treatments[source]; {
+		how := treatments[source]
+		switch m.ReadOnly = m.ReadOnly || how == viewed; {
 		case how == withheld:
 			continue
-		case how == viewed:
-			m.ReadOnly = true
 		case m.Type != types.VolumeTypeBind:
-		case how != same:
+		case how == own || how == copied:
 			m.Source, m.Bind = b.ownSource(source, "").Name, ownBind(m.Bind)
-		case !m.ReadOnly && !plan.IsSystem(source.Name):
+		case !plan.IsSystem(source.Name):
 			covers = append(covers, b.covers(m, treatments)...)
 		}
 		mounts = append(mounts, m)
@@ -195,9 +214,11 @@ func ownBind(options *types.ServiceVolumeBind) *types.ServiceVolumeBind {
 // covers returns mounts that hide the originals of copied binds inside a bind that is kept.
 func (b *brancher) covers(kept types.ServiceVolumeConfig, treatments map[plan.Source]treatment) (mounts []types.ServiceVolumeConfig) {
 	for _, source := range slices.SortedFunc(maps.Keys(treatments), func(a, b plan.Source) int { return strings.Compare(a.Name, b.Name) }) {
-		if rel, inside := plan.Below(path.Clean(kept.Source), source.Name); inside && treatments[source] == copied {
+		// In a read-only bind no mount point can be made, and there is nothing to hide then.
+		mountable := !kept.ReadOnly || b.Surveys[source].Presence != facts.Absent
+		if rel, inside := plan.Below(path.Clean(kept.Source), source.Name); inside && treatments[source] == copied && mountable {
 			mounts = append(mounts, types.ServiceVolumeConfig{
-				Type: types.VolumeTypeBind, Source: b.ownSource(source, "").Name, Target: path.Join(kept.Target, rel), Bind: ownBind(nil),
+				Type: types.VolumeTypeBind, Source: b.ownSource(source, "").Name, Target: path.Join(kept.Target, rel), Bind: ownBind(nil), ReadOnly: kept.ReadOnly,
 			})
 		}
 	}

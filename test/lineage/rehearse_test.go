@@ -65,23 +65,33 @@ func TestAFailingMigrationIsCaughtWhileMainServes(t *testing.T) {
 func TestARehearsalIsClearedAwayHoweverItEnds(t *testing.T) {
 	p := shop(t, `
 		services:
-		  app: {image: localhost/busybox, network_mode: none, volumes: [data:/data, ./files:/files]}
+		  app: {image: localhost/busybox, network_mode: none, volumes: [data:/data, ./files:/files, /scratch]}
+		  side: {image: localhost/busybox, network_mode: none, volumes: [./files/inner:/inner]}
 		volumes: {data: {name: precious}}`)
 	p.Holdfast("up").OK()
 	token := p.PutToken("app", "/files")
 	p.PutToken("app", "/data")
+	p.PutToken("app", "/scratch")
+	inner := p.PutToken("side", "/inner")
 	unchanged := mainAsItIs(t, p, p.Path("files"), p.Engine.VolumeDir("precious"))
 	gone := func() bool { return leftovers(p, "rehearsal") == "" }
 
-	p.Holdfast("rehearse", "--check", "docker compose run --rm -T app sh -c 'cat /files/token; rm /files/* /data/*; exit 7'").Exits(1, token, "exit status 7", "1 removed")
-	for _, step := range []string{"enrolled", "cloned", "Running the check"} {
+	const check = "docker compose exec -T app test ! -e /scratch/token && docker compose run --rm -T app sh -c 'cat /files/token /files/inner/token; rm /files/token /data/*; exit 7'"
+	p.Holdfast("rehearse", "app", "--renew-anon-volumes", "--keep", "--check", check).Exits(1, token, inner, "exit status 7", "1 removed")
+	for _, step := range []string{"cloned", "enrolled", "Running the check"} {
 		killed := p.StartHoldfast("rehearse", "--verbose", "--check", "sleep 2")
 		killed.Await(step)
 		killed.Signal(syscall.SIGKILL)
 		testbed.Eventually(t, "the rehearsal killed at "+step+" to be gone", gone)
 	}
 
-	kept := in(p, report(p, 0, "rehearse", "--keep").Rehearsal.Project)
+	// By another path the binds are still main's, and come from its restore point.
+	p.Run("ln", "-s", ".", "shop").OK()
+	linked := report(p, 0, "rehearse", "--keep", "-f", "shop/compose.yaml")
+	if len(linked.Changes) != 4 {
+		t.Fatalf("want all four volumes compared with the point: %+v", linked.Changes)
+	}
+	kept := in(p, linked.Rehearsal.Project)
 	p.Holdfast("up").OK()
 	kept.WantToken("app", "/files", token)
 	p.Holdfast("--lineage", "rehearsal", "down").OK()
