@@ -52,7 +52,8 @@ type Swap[T any] struct{ Old, Next *T }
 type Greeting struct {
 	Protocol int
 	// Roots maps each mount point to the path in its file system that is mounted there.
-	Roots map[string]string
+	// Devices maps it to that file system's number.
+	Roots, Devices map[string]string
 }
 
 // LockRequest asks for a project's lock, until the agent ends.

@@ -78,10 +78,13 @@ func cloneFlag(c *cobra.Command, up *deploy.UpOptions) {
 // allowing adds the flags that lift what keeps a lineage apart.
 func (a *app) allowing(c *cobra.Command) *cobra.Command {
 	flags, allow := c.Flags(), &a.options.Allow
-	if !slices.Contains([]string{"plan", "up", "rehearse", "run", "mv", "adopt"}, c.Name()) {
+	compiles := slices.Contains([]string{"plan", "up", "rehearse", "run", "mv", "adopt"}, c.Name())
+	if compiles || c.Name() == "restore" || c.Name() == "rollback" {
+		flags.BoolVar(&allow.Volumes, "allow-declared-volumes", false, "outside main, share its declared volumes and data binds")
+	}
+	if !compiles {
 		return c
 	}
-	flags.BoolVar(&allow.Volumes, "allow-declared-volumes", false, "outside main, share its declared volumes and data binds")
 	flags.BoolVar(&allow.Networks, "allow-external-networks", false, "outside main, join external networks")
 	flags.BoolVar(&allow.Egress, "allow-egress", false, "give a clone a route out")
 	flags.BoolVar(&allow.Socket, "allow-docker-socket", false, "give a clone the Docker socket, and the host's other sockets")
@@ -99,6 +102,9 @@ func (a *app) chooseLineage(c *cobra.Command) error {
 		return fault.Inputf("`dev` is never main; leave out one or the other")
 	} else if o.Lineage == plan.MainLineage {
 		o.Lineage = ""
+	}
+	if o.Lineage != "" && (c.Name() == "seal" || c.Name() == "eject" && flags.Changed("all")) {
+		return fault.Inputf("this would act on main, and not on lineage %s; leave out --lineage", o.Lineage)
 	}
 	if c.Name() == "up" && (flags.Changed("check") || flags.Changed("keep")) && !flags.Changed("rehearse") {
 		return fault.Inputf("--check and --keep go with --rehearse")

@@ -36,7 +36,7 @@ func (d *deployer) withAnswers(way fault.WayOut, subject string) fault.WayOut {
 		return again() // nothing has run yet, so nothing has to be carried
 	case !d.in.Carry && d.in.From == "" && len(d.in.Accept) == 0:
 		return way
-	case command == "up":
+	case command == "up" && !slices.Contains(operands, "--clone"):
 		return again()
 	case command == "adopt" && len(operands) == 1:
 		return again("--accept", operands[0])

@@ -17,11 +17,12 @@ import (
 // apart is the one gate between lineages. It reports whether a volume may be
 // used, and refuses if that would let one lineage at another's data.
 func (d *deployer) apart(v plan.Volume) bool {
-	if d.in.Exact {
-		return true // an earlier generation, which has passed
+	main := d.Plan.Owner.Lineage == plan.MainLineage
+	if d.in.Exact && (main || d.Book.Record(v.Source).Live()) {
+		return true // an earlier generation has passed, but what it has let go of may be another's by now
 	}
 	before := len(d.Refusals)
-	if d.Plan.Owner.Lineage == plan.MainLineage {
+	if main {
 		d.checkNotALineages(v)
 	} else if writers := d.writersOf(v.Source); len(writers) > 0 || !d.Plan.Cloned {
 		d.checkNotAnothers(v, writers)
@@ -45,7 +46,11 @@ func (d *deployer) checkNotAnothers(v plan.Volume, writers []enroll.Use) {
 	lineage := d.Plan.Owner.Lineage
 	refusal := fault.Refusal{Code: fault.OtherLineage, Subject: v.Source.Name, Expected: "storage that only lineage " + lineage + " has"}
 	if !d.Plan.Cloned {
-		refusal.WaysOut = []fault.WayOut{{When: "To work on a copy of main's data", Again: []string{"--clone"}}}
+		way := fault.WayOut{When: "To work on a copy of main's data", Again: []string{"--clone"}}
+		if in := d.in; in.Exact || in.Adopt || in.Carry || in.KeepSource || len(in.Accept) > 0 { // those commands have no such flag
+			way = fault.Run(way.When, "up", "--clone")
+		}
+		refusal.WaysOut = []fault.WayOut{way}
 	}
 	for _, b := range d.others() {
 		if r := b.Record(v.Source); r.Live() && r.Volume.Origin.Deletable() && cmp.Or(b.Owner.Of, b.Project) == d.in.Of {
@@ -61,7 +66,7 @@ func (d *deployer) checkNotAnothers(v plan.Volume, writers []enroll.Use) {
 	case v.Origin == plan.Declared || v.Origin == plan.External:
 		refusal.Cause = fmt.Sprintf("%s is named in the file, so lineage %s would have the same one as main", v.Source, lineage)
 		refusal.Found = "a volume that is " + string(v.Origin)
-	case v.Origin == plan.Bind && v.Class.Durable() && len(writers) > 0:
+	case v.Origin == plan.Bind && len(writers) > 0 && (d.in.Copies == "" || !plan.Within(v.Backing, d.in.Copies)):
 		if refusal.Found = d.dataAt(v, writers); refusal.Found == "" {
 			return
 		}
@@ -80,21 +85,27 @@ func keepsData(r enroll.Record) bool {
 
 // dataAt describes data of another owner that can be written through a bind, or returns "".
 func (d *deployer) dataAt(v plan.Volume, writers []enroll.Use) string {
+	reaches := func(ours, theirs, part string) bool {
+		rel, holds := plan.Below(ours, path.Join(theirs, part))
+		return ours != "" && theirs != "" && (plan.Within(ours, path.Join(theirs, part)) || holds && !d.covered(writers, rel))
+	}
+	site := func(source plan.Source) string { return d.survey(plan.Place{Source: source}).Site }
 	for _, b := range d.others() {
-		for _, r := range Filter(b.Live(), func(r enroll.Record) bool { return keepsData(r) && r.Volume.Backing != "" }) {
-			theirs := r.Volume.Backing
-			if r.Volume.Class == plan.Code {
-				theirs = path.Join(theirs, r.Content.DatabasePath)
+		kin := cmp.Or(b.Owner.Of, b.Project) == d.in.Of
+		for _, r := range Filter(b.Live(), func(r enroll.Record) bool { return keepsData(r) && (kin || r.Volume.Backing != "") }) {
+			theirs, part := r.Volume, ""
+			if theirs.Class == plan.Code {
+				part = r.Content.DatabasePath
 			}
-			rel, holds := plan.Below(v.Backing, theirs)
-			if plan.Within(v.Backing, theirs) || holds && !d.covered(writers, rel) {
-				return fmt.Sprintf("%s, of %s", theirs, describeOwner(b))
+			// Paths tell of what is yet to be made, and sites of what a link leads to.
+			if reaches(v.Backing, theirs.Backing, part) || reaches(site(v.Source), site(theirs.Source), part) {
+				return fmt.Sprintf("%s, of %s", path.Join(cmp.Or(theirs.Backing, theirs.Source.String()), part), describeOwner(b))
 			}
 		}
 	}
 	// Plain Compose may be running main.
 	for _, c := range d.Containers {
-		if c.Role == "" && !d.Owns(c) && d.View.Book(c.Project) == nil && v.Class != plan.Code && c.Writes(v.Source) && !d.Book.Record(v.Source).Live() {
+		if c.Role == "" && !d.Owns(c) && !d.View.Book(c.Project).Managed() && v.Class != plan.Code && c.Writes(v.Source) && !d.Book.Record(v.Source).Live() {
 			return "data of container " + c.Name
 		}
 	}

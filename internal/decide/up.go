@@ -36,6 +36,8 @@ type Intent struct {
 	Of string
 	// Share lets a lineage use declared volumes, and binds that are another's data.
 	Share bool
+	// Copies is as in Teardown.
+	Copies string
 	// Original is the plan whose data a clone starts with.
 	Original *plan.Plan
 }

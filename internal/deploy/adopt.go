@@ -67,7 +67,7 @@ func (r *rollout) checkNames() error {
 
 // barsAdoption reports whether a refusal stands against enrolling, and not only against deploying.
 func barsAdoption(r fault.Refusal) bool {
-	return r.Code == fault.OtherOwner || r.Code == fault.Unreachable || r.Code == fault.ProjectMoved
+	return r.Code == fault.OtherOwner || r.Code == fault.OtherLineage || r.Code == fault.Unreachable || r.Code == fault.ProjectMoved
 }
 
 func (r *rollout) adopt(ctx context.Context) error {

@@ -3,6 +3,7 @@ package deploy
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/agent"
@@ -106,6 +107,19 @@ func (s *session) holdsClone() bool {
 	}
 	underWay := book.Checkpoint != nil && book.Checkpoint.Step == ledger.Replacing && book.Next != nil
 	return book.Plan != nil && book.Plan.Cloned || underWay && book.Next.Cloned
+}
+
+// checkStaysSealed refuses to restore a clone's data under containers that are not sealed off.
+func (r *rollout) checkStaysSealed() error {
+	if now := r.book().Plan; r.Lineage == "" || !r.rewind.manifest.Plan.Cloned || now != nil && now.Cloned {
+		return nil
+	}
+	id := r.rewind.point.Short()
+	return fault.Refuse(fault.Refusal{
+		Code: fault.OtherLineage, Subject: id, Cause: fmt.Sprintf("restore point %s holds a copy of main's data, and lineage %s is no longer sealed off", id, r.Lineage),
+		Expected: "a clone", Found: "a lineage with a route out",
+		WaysOut: []fault.WayOut{fault.Run("To bring back the clone as it was", "rollback", id)},
+	})
 }
 
 func (s *session) branchNotes() []string {

@@ -53,7 +53,8 @@ func (r *rollout) chooseFormer() error {
 			r.intent.From = ""
 			return nil
 		}
-		if len(own.Live()) > 0 || len(r.world.Own()) > 0 {
+		// Another lineage is refused as such, since giving up data would not help.
+		if named.Owner.Lineage == r.Lineage && (len(own.Live()) > 0 || len(r.world.Own()) > 0) {
 			return fault.Refuse(fault.Refusal{
 				Code: fault.OtherOwner, Subject: r.name, Cause: fmt.Sprintf("project %s has containers or volumes of its own, so %s cannot take its name", r.name, from),
 				WaysOut: []fault.WayOut{fault.Run("To give them up first (a restore point keeps the data)", "down", "--volumes")},

@@ -98,7 +98,7 @@ func (s *session) rewind(ctx context.Context, what RewindOptions, whole bool) er
 	if err != nil {
 		return err
 	}
-	r := &rollout{session: s, power: decide.Discard, rewind: w, intent: decide.Intent{Exact: true, RemoveOrphans: whole}}
+	r := &rollout{session: s, power: decide.Discard, rewind: w, intent: decide.Intent{Exact: true, RemoveOrphans: whole, Of: s.book().Owner.Of, Share: s.Allow.Volumes}}
 	if w.reason = "restore"; whole {
 		w.reason = "rollback"
 		err = r.planRollback(ctx, catalog)
@@ -169,6 +169,9 @@ func damaged(id string, err error) error {
 
 // planRestore keeps the current generation and the containers' real images, and starts only what runs now.
 func (r *rollout) planRestore(ctx context.Context) error {
+	if err := r.checkStaysSealed(); err != nil {
+		return err
+	}
 	var running []string
 	for _, c := range r.world.Own() {
 		if c.Running {

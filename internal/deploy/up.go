@@ -137,6 +137,9 @@ func (r *rollout) decide(ctx context.Context) error {
 		World: r.world, Intent: r.intent, Plan: wanted, Dormant: r.source.Dormant(),
 		Outdated: drift.Outdated, MissingNetworks: drift.MissingNetworks, ChangedNetworks: drift.ChangedNetworks,
 	}
+	if r.Lineage != "" {
+		in.Copies = r.copies()
+	}
 	if err := r.adaptToClone(&in); err != nil {
 		return err
 	}

@@ -193,6 +193,8 @@ type Survey struct {
 	Size Size
 	// OwnDisk is set if a bind lies on another file system than the host's root.
 	OwnDisk bool
+	// Site is its file system and its path in that, which no link on the way disguises.
+	Site string
 }
 
 // Size is the space that files take.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -50,8 +51,8 @@ type Worker struct {
 	*wire.Client
 	pipe *engine.Pipe
 	has  Need
-	// roots is as in agent.Greeting.
-	roots map[string]string
+	// roots and devices are as in agent.Greeting.
+	roots, devices map[string]string
 	// Failed holds the sources that were needed and could not be mounted.
 	Failed map[plan.Source]facts.Survey
 	// Pinned keeps it from being dismissed before the command ends.
@@ -235,7 +236,7 @@ func (h *Host) greet(ctx context.Context, pipe *engine.Pipe, has Need) (*Worker,
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	w.roots, h.workers = greeting.Roots, append(h.workers, w)
+	w.roots, w.devices, h.workers = greeting.Roots, greeting.Devices, append(h.workers, w)
 	return w, nil
 }
 
@@ -294,6 +295,9 @@ func (h *Host) Survey(ctx context.Context, questions []facts.Question) (map[plan
 			}
 			answers[i].Apart = q.Place.Source.Kind == plan.KindVolume && !w.seesInPlace(q.Place.Source)
 			answers[i].OwnDisk = w.seesOwnDisk(q.Place.Source)
+			if at := agent.Path(q.Place.Source); w.roots[at] != "" {
+				answers[i].Site = path.Join(w.devices[at], w.roots[at], q.Place.Path)
+			}
 			surveys[q.Place] = answers[i]
 		}
 	}

@@ -2,6 +2,7 @@ package lineage
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/testbed"
@@ -42,6 +43,7 @@ func TestDevRunsBesideMainAndInEachWorktree(t *testing.T) {
 	p.Docker("inspect", "--format", "{{.Config.Labels}}", dev.Container("web")).OK("team:sales").Omits("routers")
 	p.Docker("images", "-q", "shop-web").Prints(image)
 	dev.Holdfast("up").Exits(3, "lineage dev of project shop")
+	p.Holdfast("mv", up.Project).Exits(3, "lineage dev of project shop").Omits("--volumes")
 
 	other := p.In("../worktree/shop")
 	other.Write("compose.yaml", compose)
@@ -69,11 +71,26 @@ func TestALineageIsKeptFromMainsStorage(t *testing.T) {
 		p.Holdfast(append(command, "-f", "compose.yaml", "-f", "never.yaml")...).Exits(3, "precious", p.Path("files"), "--allow-declared-volumes").Omits("Pulling")
 	}
 	p.Holdfast("up", "--lineage", "").Exits(2)
+	p.Holdfast("--lineage", "dev", "eject", "--all", "--yes").Exits(2)
+	p.Holdfast("--lineage", "dev", "seal", "app", "--tag", "sealed").Exits(2)
+	for _, command := range []string{"mv", "adopt"} {
+		p.Holdfast("--lineage", "dev", command).Exits(3, "dev up --clone")
+	}
+
+	other := p.In("../worktree")
+	other.Write("compose.yaml", `services: {app: {image: localhost/busybox, volumes: [./around:/a, ./volume:/v], x-holdfast: {ephemeral: [/v]}}}`)
+	other.Run("sh", "-c", `ln -s "$1" around && ln -s "$2" volume`, "sh", p.Path("."), p.Engine.VolumeDir("precious")).OK()
+	other.Holdfast("-p", "shop", "dev", "up").Exits(3, p.Path("files")+", of project shop", "volume precious, of project shop")
 
 	in(p, report(p, 0, "dev", "up", "--allow-declared-volumes").Project).WantToken("app", "/named", token)
+	p.Holdfast("--lineage", "dev", "snapshot").OK()
 	p.Holdfast("dev", "down", "--volumes", "--yes").OK()
+	p.Holdfast("--lineage", "dev", "rollback", "--yes").Exits(3, p.Path("files"), "rollback --yes --allow-declared-volumes")
 	p.WantToken("app", "/named", token)
 	p.Holdfast("up").OK("up to date")
+
+	p.Holdfast("eject", "--yes").OK()
+	p.Holdfast("dev", "up").Exits(3, "data of container shop-app-1")
 }
 
 const everyKind = `
@@ -85,7 +102,7 @@ const everyKind = `
 	    ports: ["8080:80"]
 	    networks: [default, proxy]
 	    volumes: [named:/named, outside:/outside, ./files:/files, ./files/inner:/inner, ./one.txt:/one.txt, .:/src, ./api.sock:/var/run/docker.sock]
-	  probe: {image: localhost/busybox, network_mode: host}
+	  probe: {image: localhost/busybox, network_mode: host, volumes: [/own, ".:/all:ro", "./files/public:/public:ro", "./files/motd:/motd:ro"]}
 	networks: {proxy: {external: true}}
 	volumes: {named: {name: precious}, outside: {external: true}}`
 
@@ -94,6 +111,8 @@ func TestACloneHasAllOfMainsDataAndReachesNone(t *testing.T) {
 	p.Engine.Derive("app", "VOLUME /image")
 	p.Write("one.txt", "main\n")
 	p.Write("api.sock", "")
+	p.Write("files/public/page", "main\n")
+	p.Write("files/motd", "hello")
 	p.Write(".gitignore", "files\none.txt\napi.sock\n")
 	p.Run("sh", "-c", "git init -q && git add . && docker network create proxy && docker volume create outside").OK()
 	p.Holdfast("up").OK()
@@ -101,6 +120,7 @@ func TestACloneHasAllOfMainsDataAndReachesNone(t *testing.T) {
 	for _, dir := range []string{"/named", "/outside", "/files", "/inner", "/image"} {
 		tokens[dir] = p.PutToken("app", dir)
 	}
+	own := p.PutToken("probe", "/own")
 	p.Holdfast("snapshot", "--name", "early").OK()
 	later := p.PutToken("app", "/named")
 	unchanged := mainAsItIs(t, p, p.Path("files"), p.Path("one.txt"), p.Engine.VolumeDir("precious"), p.Engine.VolumeDir("outside"))
@@ -115,6 +135,8 @@ func TestACloneHasAllOfMainsDataAndReachesNone(t *testing.T) {
 		t.Fatalf("the clone's port serves %q", got)
 	}
 	dev.Sh("probe", "wget -qO- http://localhost:8080/token").Prints(tokens["/named"])
+	dev.Sh("app", "echo dev >/files/public/page").OK()
+	dev.Sh("probe", "cat /public/page /all/files/public/page /motd").Prints("dev\ndev\nhello")
 	p.Write("edited", "live")
 	dev.Sh("app", "cat /src/edited").Prints("live")
 	dev.Sh("app", "rm -r /named/* /outside/* /inner/* /image/* /src/files/token; echo dev >/one.txt; echo dev >/src/one.txt")
@@ -130,8 +152,14 @@ func TestACloneHasAllOfMainsDataAndReachesNone(t *testing.T) {
 	wantSealed(t, p, dev)
 
 	p.Holdfast("dev", "up", "--clone").Exits(3, "--yes")
-	p.Holdfast("dev", "up", "--clone", "--yes", "--allow-egress", "--allow-docker-socket", "--allow-external-networks").OK()
+	// The next up fills what a cloning did not get to, and what it left out.
+	killed := p.StartHoldfast("dev", "up", "app", "--clone", "--yes", "--verbose")
+	killed.Await("published")
+	killed.Signal(syscall.SIGKILL)
+	p.Holdfast("dev", "up", "--allow-egress", "--allow-docker-socket", "--allow-external-networks").OK()
 	dev.WantToken("app", "/named", later)
+	dev.WantToken("probe", "/own", own)
+	dev.Sh("app", "cat /one.txt /files/public/page").Prints("main\nmain")
 	dev.Sh("app", "test -e /var/run/docker.sock && ip route").OK("default")
 	for range 4 {
 		p.Docker("run", "--rm", "--network", "proxy", testbed.Busybox, "nslookup", "-type=a", "app.", "127.0.0.11").OK().Omits(address(p, dev, "proxy"))
@@ -140,6 +168,9 @@ func TestACloneHasAllOfMainsDataAndReachesNone(t *testing.T) {
 	if left := leftovers(p, "dev"); strings.Contains(left, "copies") || strings.Contains(left, "_") {
 		t.Fatalf("left behind:\n%s", left)
 	}
+	p.Write("plain.yaml", "{services: {app: {image: localhost/busybox, volumes: [named:/named]}}, volumes: {named: {}}}")
+	p.Holdfast("dev", "up", "-f", "plain.yaml").OK()
+	p.Holdfast("--lineage", "dev", "restore", "--yes").Exits(3, "no longer sealed off")
 	unchanged()
 }
 

@@ -5,6 +5,7 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"syscall"
@@ -54,9 +55,9 @@ func Serve(in io.Reader, out io.Writer, patience time.Duration) error {
 
 func hello(context.Context, agent.None) (agent.Greeting, error) {
 	mounts, err := mountinfo.GetMounts(nil)
-	greeting := agent.Greeting{Protocol: agent.Protocol, Roots: map[string]string{}}
+	greeting := agent.Greeting{Protocol: agent.Protocol, Roots: map[string]string{}, Devices: map[string]string{}}
 	for _, m := range mounts {
-		greeting.Roots[m.Mountpoint] = m.Root
+		greeting.Roots[m.Mountpoint], greeting.Devices[m.Mountpoint] = m.Root, fmt.Sprintf("%d:%d", m.Major, m.Minor)
 	}
 	return greeting, err
 }
