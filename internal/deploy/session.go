@@ -228,9 +228,7 @@ func (s *session) find(ctx context.Context) error {
 			return err
 		}
 	}
-	if s.meansSealed() {
-		return nil
-	} else if s.stranded() {
+	if s.meansSealed() || s.stranded() {
 		return nil
 	} else if s.world.Book == nil {
 		return unreadable

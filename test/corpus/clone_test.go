@@ -71,7 +71,7 @@ func claims(t *testing.T, p *engine.Project) (names []string, writable []plan.So
 }
 
 func TestNoCloneSharesAPortANameOrWritableStorage(t *testing.T) {
-	e, err := engine.Open(silent{})
+	e, err := engine.Open(silent{}, "")
 	if err != nil {
 		t.Fatal(err)
 	}
