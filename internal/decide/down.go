@@ -140,6 +140,10 @@ func (j judge) retire(r enroll.Record, named bool, out *Removal) {
 	case v.Origin == plan.Bind || v.Origin == plan.External:
 		out.Release = append(out.Release, r)
 		j.note("%s is no longer enrolled; Holdfast does not delete what you named", v.Source)
+	case ours && j.Book.Transit().Barred() && !slices.Contains(j.Book.Transit().Copied, v.Source.ID()):
+		// Its driver may delete the data, under the other engine.
+		out.Release = append(out.Release, r)
+		j.note("%s is no longer enrolled, and was not deleted: it is no copy, and may be the only storage with its data", v.Source)
 	case !ours:
 		out.Release = append(out.Release, r)
 		if seen.Presence != facts.Absent && seen.Presence != "" {

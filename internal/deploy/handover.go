@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/enroll"
@@ -349,78 +348,4 @@ func (m *mover) abort(ctx context.Context, failure error) error {
 	}
 	failed.Err = fmt.Errorf("%v; project %s stays on this engine", failed.Err, m.name) //nolint:errorlint // nothing is uncertain any more
 	return failed
-}
-
-// start runs the project on the other side, once this one has durably given it up.
-func (m *mover) start(ctx context.Context, w *rewind) error {
-	peer := m.peer
-	m.out.MovedTo, m.out.Changed = peer.engine.Address(), true
-	if peer.book().Transit().Stage == ledger.Arriving {
-		if err := peer.arrive(ctx, ledger.New); err != nil {
-			return fault.As(fault.ErrUncertain, err)
-		}
-	}
-	err := peer.there(peer.launch(ctx, w))
-	if failure, failed := errors.AsType[*fault.Failure](err); failed && !unsure(err) {
-		failure.Err = fmt.Errorf("project %s has moved to %s, but %w", m.name, peer.engine.Address(), failure.Err)
-		failure.WaysOut = []fault.WayOut{{When: "Once the cause is removed", Command: decide.On(peer.engine.Address(), decide.InProject(m.book(), []string{"up"})...)}, decide.MoveBack(m.book())}
-	}
-	return err
-}
-
-// clearUp leaves only waste if it fails.
-func (m *mover) clearUp(ctx context.Context, started bool) {
-	err := m.finishRemoving(ctx)
-	for _, side := range []*session{m.session, m.peer} {
-		if err == nil && started {
-			err = agent.Clean.Do(ctx, side.vault.Client, agent.Under(side.lease, agent.Cleanup{Forget: m.drafts, Lazy: true}))
-		}
-	}
-	if err != nil {
-		m.Report.Warn("clear up after the move: " + err.Error())
-	}
-	for _, v := range m.arrival.expected {
-		if !slices.Contains(m.arrival.copies, v.Source) && v.Class.Durable() {
-			m.note("%s is the same storage on both engines, and was not copied", v.Source)
-		} else if !slices.Contains(m.arrival.copies, v.Source) {
-			m.note("the input %s was on both engines already, and was not copied", v.Source.Name)
-		} else if v.Class == plan.Bulk {
-			m.note("restore point %s holds the bulk %s, on both engines; `holdfast prune %[1]s` frees that space", m.out.RestorePoint.Short(), v.Source)
-		}
-	}
-}
-
-// resume finishes a move that was cut short after this side gave the project up.
-func (m *mover) resume(ctx context.Context) error {
-	peer := m.peer
-	// A fence on each side makes what is read there durable, and shuts out a mover that has only stalled.
-	for _, side := range []*session{m.session, peer} {
-		if side.book() == nil {
-			return fault.Refuse(*decide.HasLeft(m.book()))
-		}
-		if err := side.take(ctx, decide.Receive, outfit{}); err != nil {
-			return err
-		}
-		if err := side.begin(ctx); err != nil {
-			return err
-		}
-		if err := side.reload(ctx); err != nil {
-			return err
-		}
-	}
-	t := m.book().Transit()
-	switch arrived := peer.answers(t, ledger.Arrived); {
-	case t.Stage != ledger.Left:
-		return errors.New("another command has cancelled the move meanwhile")
-	case arrived && peer.book().Owner.Outcome != ledger.New:
-		m.out.MovedTo = peer.engine.Address()
-		return nil
-	case !arrived && (!peer.answers(t, ledger.Arriving) || slices.ContainsFunc(t.Copied, peer.lacks)):
-		return fault.Refuse(*decide.HasLeft(m.book()))
-	}
-	w, err := peer.openByID(ctx, t.Point)
-	if err != nil {
-		return peer.there(err)
-	}
-	return m.start(ctx, w)
 }
