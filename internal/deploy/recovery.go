@@ -144,6 +144,11 @@ func (s *session) expectedOf(w *rewind) []point.Volume {
 	return expected
 }
 
+// overwrites reports whether an ordinary restore would write to a volume without its being named.
+func (w *rewind) overwrites(v point.Volume) bool {
+	return w.holds(v.Source) && (v.Class == plan.Data || v.Class == plan.Code && v.Content.Database != "")
+}
+
 // askToRecover asks if anything is at stake, and reports whether data that is there is to be rewound.
 func (a *arrival) askToRecover(w *rewind, t ledger.Transit) (overwritten bool, err error) {
 	if t.ID != "" {
@@ -154,7 +159,7 @@ func (a *arrival) askToRecover(w *rewind, t ledger.Transit) (overwritten bool, e
 	}
 	var items []string
 	for _, v := range a.occupied {
-		if w.holds(v.Source) && (v.Class == plan.Data || v.Class == plan.Code && v.Content.Database != "") {
+		if w.overwrites(v) {
 			items = append(items, v.Source.String())
 		}
 	}
@@ -211,8 +216,8 @@ func (a *arrival) describeRecovery() {
 			entry.Action = string(decide.Create)
 			a.note("%s is not in the restore point, and `up` refuses it until you have filled it and run `holdfast adopt %s`", v.Source, fault.Shell(v.Source.Name))
 		case !slices.Contains(a.copies, v.Source):
-			if entry.Action = string(decide.Enroll); v.Class != plan.Input {
-				a.note("%s had files already, and was enrolled with them", v.Source)
+			if entry.Action = string(decide.Enroll); v.Class != plan.Input && !a.rewind.overwrites(v) {
+				a.note("%s had files already, and stays as it is", v.Source)
 			}
 		}
 		a.out.Volumes = append(a.out.Volumes, entry)

@@ -43,11 +43,12 @@ func (m *mover) clearUp(ctx context.Context, started bool) {
 		m.Report.Warn("clear up after the move: " + err.Error())
 	}
 	for _, v := range m.arrival.expected {
-		if !slices.Contains(m.arrival.copies, v.Source) && v.Class.Durable() {
-			m.note("%s is the same storage on both engines, and was not copied", v.Source)
-		} else if !slices.Contains(m.arrival.copies, v.Source) {
+		switch copied := slices.Contains(m.arrival.copies, v.Source); {
+		case !copied && v.Class.Durable():
+			m.note("%s is shared by both engines, or was accepted as it is there, and was not copied", v.Source)
+		case !copied:
 			m.note("the input %s was on both engines already, and was not copied", v.Source.Name)
-		} else if v.Class == plan.Bulk {
+		case v.Class == plan.Bulk:
 			m.note("restore point %s holds the bulk %s, on both engines; `holdfast prune %[1]s` frees that space", m.out.RestorePoint.Short(), v.Source)
 		}
 	}
