@@ -195,6 +195,31 @@ func TestADamagedPointInTheVaultHoldsNoOtherBack(t *testing.T) {
 	wantSound(t, d)
 }
 
+func TestAnUnreadableSnapshotIsNotPassedOver(t *testing.T) {
+	folder := t.TempDir()
+	v, d := newVault(t, "shop", "one"), cheap(t, folder)
+	v.take(1, 2)
+	newest := v.take(2, 3)
+	sent := must(v.push(d)).Copied
+	check(os.Truncate(filepath.Join(folder, "snapshots", sent[1].ID), 40))
+	fresh := newVault(t, "shop", "two")
+	if got, err := fresh.pull(d); !errors.As(err, new(fault.Refusals)) {
+		t.Fatalf("the pull gave %+v, %v", got, err)
+	}
+	fresh.wantFiles(must(fresh.pull(d, sent[0].Short())).Held[0], 1, 2)
+
+	check(os.Truncate(filepath.Join(v.dir, "snapshots", newest.ID.String()), 40))
+	if got, err := v.push(d); !errors.Is(err, repo.ErrDamaged) || len(got.Held) != 1 {
+		t.Fatalf("the push gave %+v, %v", got, err)
+	}
+
+	choice := must(d.Choose(t.Context(), "shop", []string{sent[0].ID}, false))
+	must(d.Prune(t.Context(), Retention{Project: "shop", Names: []string{sent[0].ID, sent[1].ID}, Confirm: func([]string) error { return nil }}))
+	if got, err := d.Pull(t.Context(), choice, newVault(t, "shop", "three").Repo); err == nil {
+		t.Fatalf("the pull of a pruned point gave %+v", got)
+	}
+}
+
 func TestAPushOutlivesAPruneOfTheVault(t *testing.T) {
 	t.Parallel()
 	d, v := cheap(t, t.TempDir()), newVault(t, "shop", "one")

@@ -52,7 +52,11 @@ func (d *Destination) Push(ctx context.Context, vault *repo.Repo, from point.Ori
 		return Transfer{}, err
 	}
 	from.Vault = vault.ID()[:min(16, len(vault.ID()))]
-	return d.transfer(ctx, local, remote, points, func(s *repo.Snapshot) { s.Hostname, s.Tags = from.Host, from.Retag(s.Tags) })
+	sent, err := d.transfer(ctx, local, remote, points, func(s *repo.Snapshot) { s.Hostname, s.Tags = from.Host, from.Retag(s.Tags) })
+	if len(names) == 0 && len(local.Damaged) > 0 {
+		err = errors.Join(err, fmt.Errorf("snapshot %.8s was not copied: %w", local.Damaged[0], repo.ErrDamaged))
+	}
+	return sent, err
 }
 
 // Choice is the points that a pull is to fetch.
@@ -62,7 +66,7 @@ type Choice struct {
 }
 
 // Choose picks a project's points: those that are named, or all, or else the newest complete one.
-// It does not guess between the histories of several vaults.
+// It does not guess between the histories of several vaults, nor that a snapshot which cannot be read is old.
 func (d *Destination) Choose(ctx context.Context, project string, names []string, all bool) (Choice, error) {
 	remote, err := readShelf(ctx, d.repo, project)
 	if err != nil {
@@ -76,8 +80,8 @@ func (d *Destination) Choose(ctx context.Context, project string, names []string
 		histories = slices.DeleteFunc(histories, func(h point.Catalog) bool {
 			return !slices.ContainsFunc(choice.points, func(p point.Point) bool { return p.Vault == h.Points[0].Vault })
 		})
-	} else if len(histories) != 1 {
-		return choice, d.ambiguous(project, histories, all)
+	} else if len(histories) != 1 || len(remote.Damaged) > 0 {
+		return choice, d.ambiguous(project, remote, all)
 	}
 	if choice.points = nil; !all {
 		return Choice{remote, []point.Point{*histories[0].Newest()}}, nil
@@ -88,10 +92,14 @@ func (d *Destination) Choose(ctx context.Context, project string, names []string
 	return choice, nil
 }
 
-func (d *Destination) ambiguous(project string, histories []point.Catalog, all bool) error {
+func (d *Destination) ambiguous(project string, remote *shelf, all bool) error {
+	histories := remote.ByVault()
 	refusal := fault.Refusal{
 		Code: fault.Ambiguous, Subject: project,
 		Cause: fmt.Sprintf("%d vaults have pushed project %s to %s, and the newest point may not be the one that you want", len(histories), project, d.Address),
+	}
+	if len(remote.Damaged) > 0 {
+		refusal.Code, refusal.Cause = fault.Damaged, fmt.Sprintf("snapshot %.8s at %s cannot be read, and may be the newest point of project %s", remote.Damaged[0], d.Address, project)
 	}
 	slices.SortFunc(histories, func(a, b point.Catalog) int { return b.Newest().Time.Compare(a.Newest().Time) })
 	for _, h := range histories {
@@ -111,13 +119,17 @@ func (d *Destination) Pull(ctx context.Context, choice Choice, vault *repo.Repo)
 	if err != nil {
 		return Transfer{}, err
 	}
-	return d.transfer(ctx, choice.from, local, choice.points, func(s *repo.Snapshot) {
+	got, err := d.transfer(ctx, choice.from, local, choice.points, func(s *repo.Snapshot) {
 		s.Hostname, s.Tags = "holdfast", point.Origin{}.Retag(s.Tags)
 		// In a vault, a name means one point.
 		if name, _ := s.Tag("name"); slices.ContainsFunc(local.Points, func(p point.Point) bool { return p.Name == name }) {
 			s.Tags = slices.DeleteFunc(s.Tags, func(tag string) bool { return tag == "name="+name })
 		}
 	})
+	if err == nil && len(got.Held) == 0 {
+		err = fmt.Errorf("what was chosen has been pruned from %s meanwhile", d.Address)
+	}
+	return got, err
 }
 
 // mover copies between two shelves.
