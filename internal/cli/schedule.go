@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/deploy"
 	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/schedule"
@@ -41,7 +40,7 @@ func (a *app) onSchedule(use, help string, do func(schedule.Site, context.Contex
 			return out, err
 		}
 		var address string
-		if out.Project, address, err = deploy.Identify(ctx, o, false); err != nil {
+		if out.Project, address, _, err = deploy.Identify(ctx, o, false); err != nil {
 			return out, err
 		}
 		return out, do(site, ctx, schedule.Name(out.Project, address), out)
@@ -97,11 +96,11 @@ func (i installing) install(ctx context.Context, o deploy.Options, out *receipt.
 		return err
 	}
 	var address string
-	if job.Project, address, err = deploy.Identify(ctx, o, true); err != nil {
+	var pinned []string
+	if job.Project, address, pinned, err = deploy.Identify(ctx, o, true); err != nil {
 		return err
 	}
-	// A later `docker context use` must not turn the schedule to another engine.
-	job.Env, out.Project = append(job.Env, decide.Variables(address)...), job.Project
+	job.Env, out.Project = append(job.Env, pinned...), job.Project
 	if strings.HasPrefix(address, "ssh://") {
 		out.Notes = append(out.Notes, "a timer has no ssh agent, so ssh needs a key for this host that it can use without one")
 	}

@@ -1,12 +1,22 @@
 package deploy
 
-import "context"
+import (
+	"context"
 
-// Identify returns the project that a command line means, and its engine's address. It asks the
-// engine only if the files do not say, or if the project must be one that can take restore points.
-func Identify(ctx context.Context, o Options, managed bool) (project, address string, err error) {
+	"github.com/holdfast/holdfast/internal/decide"
+)
+
+// Identify returns the project that a command line means, its engine's address, and the variables that keep it
+// meaning those. It asks the engine only if the files do not say, or if the project must be one that can take restore points.
+func Identify(ctx context.Context, o Options, managed bool) (project, address string, env []string, err error) {
 	_, err = run(ctx, o, "schedule", func(s *session) error {
-		defer func() { project, address = s.name, s.engine.Address() }()
+		defer func() {
+			// Neither a later `docker context use`, nor a `name:` whose variable only this shell has, may turn a schedule elsewhere.
+			project, address, env = s.name, s.engine.Address(), decide.Variables(s.engine.Address())
+			if s.files != nil && s.files.Explicit {
+				env = append(env, "COMPOSE_PROJECT_NAME="+s.files.Name())
+			}
+		}()
 		if managed {
 			return s.findManaged(ctx)
 		}
@@ -15,5 +25,5 @@ func Identify(ctx context.Context, o Options, managed bool) (project, address st
 		}
 		return nil
 	})
-	return project, address, err
+	return project, address, env, err
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/offhost"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/store"
 )
@@ -67,8 +68,8 @@ func (j Job) Validate() error {
 			return fault.Inputf("%s must be an http or https URL", flag)
 		}
 	}
-	if u, err := url.Parse(strings.TrimPrefix(j.Push, "s3:")); err == nil && u.User != nil {
-		return fault.Inputf("--push must hold no credentials; export them, and the schedule keeps them")
+	if _, err := offhost.Parse(j.Push); j.Push != "" && err != nil {
+		return fault.Inputf("--push: %w", err)
 	}
 	switch hasPassword := j.PasswordFile != "" || j.has("HOLDFAST_PASSWORD") || j.has("HOLDFAST_PASSWORD_FILE"); {
 	case j.Push == "" && j.PasswordFile != "":

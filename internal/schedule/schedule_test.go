@@ -167,6 +167,14 @@ func TestRunCallsItsCommandsAndOneURL(t *testing.T) {
 	}
 }
 
+func TestABadDestinationIsRefusedAndNotRepeated(t *testing.T) {
+	for _, dest := range []string{"s3:key:secret@host.invalid/bucket", "s3:https://key:secret@host.invalid/bucket", "rest:https://me:secret@host.invalid", "s3:host.invalid"} {
+		if err := (Job{Push: dest, PasswordFile: "file"}).Validate(); !errors.Is(err, fault.ErrInput) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s gave %v", dest, err)
+		}
+	}
+}
+
 func TestTimes(t *testing.T) {
 	for every, want := range map[time.Duration]string{
 		time.Minute: "*-*-* *:*:00", 20 * time.Minute: "*-*-* *:10,30,50:00", time.Hour: "*-*-* *:30:00", 24 * time.Hour: "*-*-* 14:30:00",

@@ -48,10 +48,12 @@ func TestClientThatSharesNoFilesWithTheEngine(t *testing.T) {
 func TestScheduledRunTakesAPoint(t *testing.T) {
 	t.Parallel()
 	p := testbed.Borrow(t).Project("shop").In(`%41 "off" it's/shop`)
-	p.Write("compose.yaml", "services: {app: {image: "+testbed.Busybox+", network_mode: none, volumes: [data:/data]}}\nvolumes: {data: {}}")
+	p.Write("compose.yaml", "name: ${STACK:-other}\nservices: {app: {image: "+testbed.Busybox+", network_mode: none, volumes: [data:/data]}}\nvolumes: {data: {}}")
+	p.Setenv("STACK", "shop")
 	p.Write("bin/systemctl", "#!/bin/sh\n")
 	p.Setenv("PATH", p.Path("bin")+":"+os.Getenv("PATH"))
 	p.Holdfast("up").OK()
+	p.WithEnv("STACK", "other").Holdfast("up", "--new").OK()
 	var installed struct {
 		Schedule struct{ Name, Command string }
 	}
