@@ -18,6 +18,7 @@ import (
 func (m *mover) start(ctx context.Context, w *rewind) error {
 	peer := m.peer
 	m.out.MovedTo, m.out.Changed = peer.engine.Address(), true
+	defer m.passOnNotes(ctx)
 	if peer.book().Transit().Stage == ledger.Arriving {
 		if err := peer.arrive(ctx, ledger.New); err != nil {
 			return fault.As(fault.ErrUncertain, err)
@@ -29,6 +30,17 @@ func (m *mover) start(ctx context.Context, w *rewind) error {
 		failure.WaysOut = []fault.WayOut{{When: "Once the cause is removed", Command: decide.On(peer.engine.Address(), decide.InProject(m.book(), []string{"up"})...)}, decide.MoveBack(m.book())}
 	}
 	return err
+}
+
+// passOnNotes tells the other side of the off-host copies, or `status --max-age` there would not see them cease.
+func (m *mover) passOnNotes(ctx context.Context) {
+	notes, err := agent.Offhost.On(ctx, m.vault.Client, m.name)
+	for _, note := range notes {
+		err = cmp.Or(err, m.peer.host.NoteOffhost(ctx, agent.OffhostNote{Project: m.name, Note: note}))
+	}
+	if err != nil {
+		m.Report.Warn("`holdfast status` on the new engine will not know of the off-host copies: " + err.Error())
+	}
 }
 
 // clearUp leaves only waste if it fails.

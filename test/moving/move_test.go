@@ -39,6 +39,7 @@ func TestMoveThereAndBack(t *testing.T) {
 	old.Holdfast("move", "--to", "next").Exits(3, "holds something already", "--accept")
 	next.Run("rm", "-r", next.Engine.Dir+"/folder/files").OK()
 
+	old.WithEnv("HOLDFAST_PASSWORD", "any").Holdfast("push", "../copies", "--bulk").OK()
 	move := hold(t, old, "staged", "move", "--to", "next")
 	write(old, "late")
 	move.Signal(syscall.SIGUSR1)
@@ -46,6 +47,7 @@ func TestMoveThereAndBack(t *testing.T) {
 	wantWord(next, "late")
 	next.Docker("exec", "shop-web-1", "cat", "/note").Prints("outside")
 	next.Holdfast("up").OK("up to date")
+	next.Holdfast("status", "--max-age", "1ms").Exits(1, "newest off-host point is")
 	write(next, "there")
 
 	old.Engine.Restart()
