@@ -36,6 +36,10 @@ func (j judge) inspect(r *enroll.Record) *fault.Refusal {
 	case r.Awaits():
 		refusal.Code, refusal.Cause = fault.Incomplete, fmt.Sprintf("%s stands in for lost storage, and its restore was called off", source)
 		refusal.Expected, refusal.Found = "the data of a restore point", contents(seen.Content)
+		if r.Volume.Class == plan.Bulk {
+			refusal.Cause = fmt.Sprintf("%s stands in for lost storage, and has not been filled", source)
+			refusal.WaysOut = append(refusal.WaysOut, fault.Run("If `push --bulk` took a point, pull that one, then", "restore", "POINT", "--volume", source.Name))
+		}
 	case slices.ContainsFunc(r.Work, func(w enroll.Work) bool { return w.Begun }):
 		refusal.Code, refusal.Cause = fault.Incomplete, fmt.Sprintf("%s is %s, and that could not be finished", source, r.Work[0].Kind)
 		refusal.Found = "part of the work done"

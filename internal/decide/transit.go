@@ -49,7 +49,11 @@ func inTransit(w *World, who Claimant, power Power) *fault.Refusal {
 	case w.Book.Current() != nil || !w.Lost(w.Project) || !slices.Contains(w.View.Stranded, w.Project) || power == BeginNew || power == TakeOver:
 		return nil
 	}
-	afresh := fault.Run("To start here with no data", "up", "--new")
+	back, afresh := fault.Run("To bring back the newest", "restore"), fault.Run("To start here with no data", "up", "--new")
+	if who.Lineage != "" { // only main is recovered
+		back = fault.Run("To get the files of the newest", "restore", "--target", "DIR")
+		afresh.When += ", after which `restore POINT` brings a point's back"
+	}
 	for _, v := range w.Volumes {
 		if v.Project == w.Project {
 			afresh = fault.Run("If the project's data on this engine is right", "adopt")
@@ -57,7 +61,7 @@ func inTransit(w *World, who Claimant, power Power) *fault.Refusal {
 	}
 	return &fault.Refusal{
 		Code: fault.Unrecovered, Subject: w.Project, Cause: fmt.Sprintf("project %s has restore points on this engine, and would start without their data", w.Project),
-		WaysOut: []fault.WayOut{fault.Run("To bring back the newest", "restore"), afresh},
+		WaysOut: []fault.WayOut{back, afresh},
 	}
 }
 

@@ -165,6 +165,8 @@ func Pull(ctx context.Context, o Options, from Remote, what PullOptions) (*recei
 				return unreachable
 			}
 			return err
+		} else if err := s.checkLineageNamed(); err != nil {
+			return err
 		}
 		d, err := reach()
 		if err != nil {
@@ -212,6 +214,10 @@ func (s *session) pull(ctx context.Context, d *offhost.Destination, choice offho
 			restore = append(restore, "-p", s.name)
 		}
 		s.out.WaysOut = []fault.WayOut{fault.Run("To bring back the newest of them", restore...)}
+		for _, p := range choice.Fuller {
+			when := fmt.Sprintf("After that, to fetch %s, for `restore POINT --volume` of a volume that the newest lacks", p.Short())
+			s.out.WaysOut = append(s.out.WaysOut, fault.WayOut{When: when, Again: []string{p.Short()}})
+		}
 	}
 	return err
 }

@@ -74,6 +74,12 @@ func (s *session) recoverProject(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	if of := w.manifest.Plan.Owner.Lineage; of != plan.MainLineage { // as main, a clone would no longer be sealed off
+		return fault.Refuse(fault.Refusal{
+			Code: fault.OtherLineage, Subject: s.name, Cause: fmt.Sprintf("restore point %s is of lineage %s, and only main is recovered", w.point.Short(), of),
+			WaysOut: []fault.WayOut{fault.Run("To get its files", "restore", w.point.Short(), "--target", "DIR")},
+		})
+	}
 	project, renamed, err := s.projectOf(ctx, w)
 	if err != nil {
 		return err
@@ -85,8 +91,8 @@ func (s *session) recoverProject(ctx context.Context, name string) error {
 	if err := a.sort(ctx); err != nil {
 		return err
 	}
-	overwritten, err := a.askToRecover(w, transit)
-	if err != nil {
+	agreed := a.overwritten(w)
+	if err := a.askToRecover(w, transit, agreed); err != nil {
 		return err
 	}
 	transit.Point = w.point.ID
@@ -97,10 +103,12 @@ func (s *session) recoverProject(ctx context.Context, name string) error {
 	if s.sealedRoot != "" {
 		s.out.WaysOut[0].Args = []string{"run"}
 	}
-	if !overwritten {
+	// A volume on a server shows its files only once it is enrolled, and the rewind then asks for itself.
+	overwritten := a.overwritten(w)
+	if len(overwritten) == 0 {
 		return nil
 	}
-	s.Yes = true
+	s.Yes = s.Yes || slices.Equal(overwritten, agreed)
 	return tooLate(s.rewind(ctx, RewindOptions{Point: w.point.ID}, false))
 }
 
@@ -149,24 +157,28 @@ func (w *rewind) overwrites(v point.Volume) bool {
 	return w.holds(v.Source) && (v.Class == plan.Data || v.Class == plan.Code && v.Content.Database != "")
 }
 
-// askToRecover asks if anything is at stake, and reports whether data that is there is to be rewound.
-func (a *arrival) askToRecover(w *rewind, t ledger.Transit) (overwritten bool, err error) {
-	if t.ID != "" {
-		question := fmt.Sprintf("Is %s gone for good? If not, both engines may run %s, and this one from %s.", t.Peer, a.name, w.point.Time.Local().Format("2006-01-02 15:04:05"))
-		if err := a.confirm(question, nil); err != nil {
-			return false, err
-		}
-	}
-	var items []string
+// overwritten names the storage that has files already, and that the point is to rewind.
+func (a *arrival) overwritten(w *rewind) (items []string) {
 	for _, v := range a.occupied {
 		if w.overwrites(v) {
 			items = append(items, v.Source.String())
 		}
 	}
-	if len(items) == 0 {
-		return false, nil
+	return items
+}
+
+// askToRecover asks if anything is at stake.
+func (a *arrival) askToRecover(w *rewind, t ledger.Transit, overwritten []string) error {
+	if t.ID != "" {
+		question := fmt.Sprintf("Is %s gone for good? If not, both engines may run %s, and this one from %s.", t.Peer, a.name, w.point.Time.Local().Format("2006-01-02 15:04:05"))
+		if err := a.confirm(question, nil); err != nil {
+			return err
+		}
 	}
-	return true, a.confirm("These have files already. Rewind them too, after a restore point?", items)
+	if len(overwritten) == 0 {
+		return nil
+	}
+	return a.confirm("These have files already. Rewind them too, after a restore point?", overwritten)
 }
 
 func (a *arrival) recoverFrom(ctx context.Context, w *rewind, catalog point.Catalog, t ledger.Transit, renamed map[plan.Source]plan.Source) error {
@@ -198,7 +210,7 @@ func (a *arrival) recoverFrom(ctx context.Context, w *rewind, catalog point.Cata
 	if err != nil {
 		return err
 	}
-	if a.project == nil && a.sealedRoot == "" {
+	if a.sealedRoot == "" {
 		if err := a.writeProjectFiles(ctx); err != nil {
 			return fmt.Errorf("write the project's files: %w", err)
 		}
@@ -214,7 +226,7 @@ func (a *arrival) describeRecovery() {
 		switch entry.Action = "restore"; {
 		case record.Awaits():
 			entry.Action = string(decide.Create)
-			a.note("%s is not in the restore point, and `up` refuses it until you have filled it and run `holdfast adopt %s`", v.Source, fault.Shell(v.Source.Name))
+			a.note("%s is not in the restore point, and `up` refuses it until `restore POINT --volume %s` has filled it from another, or you have and run `holdfast adopt %[2]s`", v.Source, fault.Shell(v.Source.Name))
 		case !slices.Contains(a.copies, v.Source):
 			if entry.Action = string(decide.Enroll); v.Class != plan.Input && !a.rewind.overwrites(v) {
 				a.note("%s had files already, and stays as it is", v.Source)
@@ -225,6 +237,7 @@ func (a *arrival) describeRecovery() {
 }
 
 // writeProjectFiles puts the files that the project was deployed from into its folder, and replaces none.
+// A checkout has its Compose files, but often not the .env.
 func (a *arrival) writeProjectFiles(ctx context.Context) error {
 	a.out.Notes = decide.Filter(a.out.Notes, func(note string) bool { return !strings.HasPrefix(note, byLedgerAlone) })
 	folder, files := a.source.Folder(), a.source.Kept()
@@ -237,6 +250,9 @@ func (a *arrival) writeProjectFiles(ctx context.Context) error {
 		} else if !inside || !filepath.IsLocal(rel) {
 			a.note("%s lay outside the project's folder, and was not written; `restore --target DIR` has it", file)
 			continue
+		} else if a.project != nil && slices.Contains(a.source.Paths(), file) { // it might win over those that are there
+			a.note("the project was deployed with %s, which this folder lacks; `restore --target DIR` has it", rel)
+			continue
 		}
 		if err := createFile(file, files[file]); err != nil {
 			return err
@@ -245,6 +261,9 @@ func (a *arrival) writeProjectFiles(ctx context.Context) error {
 	}
 	if len(written) > 0 {
 		a.note("wrote %s into %s", strings.Join(written, ", "), folder)
+	}
+	if a.project != nil {
+		return nil
 	}
 	// Without the name, Compose would take the folder's.
 	loaded, err := a.engine.Load(ctx, engine.Files{Directory: folder, Paths: a.Files.Paths}, engine.Selection{})

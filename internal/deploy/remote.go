@@ -77,6 +77,14 @@ func (s *session) nameAlone(ctx context.Context) string {
 	return s.nameOf(cmp.Or(s.Files.Name, os.Getenv("COMPOSE_PROJECT_NAME")))
 }
 
+// checkLineageNamed keeps a destination's only project, which may be main, from being taken for a lineage.
+func (s *session) checkLineageNamed() error {
+	if s.Lineage != "" && s.name == "" {
+		return fault.Inputf("there are no files here to say whose lineage %s is meant; add -p", s.Lineage)
+	}
+	return nil
+}
+
 // SnapshotsAt lists a destination's points: the project's, or with no project everyone's.
 func SnapshotsAt(ctx context.Context, o Options, at Remote) (*receipt.Receipt, error) {
 	return runAt(ctx, o, "snapshots", at, "", func(s *session, reach reacher) error {
@@ -122,6 +130,9 @@ func VerifyAt(ctx context.Context, o Options, at Remote, depth repo.VerifyOption
 func PruneAt(ctx context.Context, o Options, at Remote, r offhost.Retention) (*receipt.Receipt, error) {
 	return runAt(ctx, o, "prune", at, "Repacking", func(s *session, reach reacher) error {
 		s.name = s.nameAlone(ctx)
+		if err := s.checkLineageNamed(); err != nil {
+			return err
+		}
 		d, err := reach()
 		if err != nil {
 			return err

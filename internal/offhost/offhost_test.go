@@ -220,6 +220,15 @@ func TestAnUnreadableSnapshotIsNotPassedOver(t *testing.T) {
 	}
 }
 
+func TestAPullNamesTheLastPointWithABulkVolume(t *testing.T) {
+	history := point.Catalog{Points: []point.Point{
+		{ID: "old", Filled: []string{"db", "media"}}, {ID: "bulk", Filled: []string{"db", "media", "queue"}}, {ID: "new", Filled: []string{"db"}, Empty: []string{"queue"}},
+	}}
+	if got := fuller(history, history.Points[2]); len(got) != 1 || got[0].ID != "bulk" {
+		t.Fatalf("got %+v", got)
+	}
+}
+
 func TestAPushOutlivesAPruneOfTheVault(t *testing.T) {
 	t.Parallel()
 	d, v := cheap(t, t.TempDir()), newVault(t, "shop", "one")

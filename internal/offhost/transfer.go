@@ -63,6 +63,8 @@ func (d *Destination) Push(ctx context.Context, vault *repo.Repo, from point.Ori
 type Choice struct {
 	from   *shelf
 	points []point.Point
+	// Fuller are the last points with files of a volume that the newest lacks, if that alone was chosen.
+	Fuller []point.Point
 }
 
 // Choose picks a project's points: those that are named, or all, or else the newest complete one.
@@ -84,12 +86,23 @@ func (d *Destination) Choose(ctx context.Context, project string, names []string
 		return choice, d.ambiguous(project, remote, all)
 	}
 	if choice.points = nil; !all {
-		return Choice{remote, []point.Point{*histories[0].Newest()}}, nil
+		newest := *histories[0].Newest()
+		return Choice{remote, []point.Point{newest}, fuller(histories[0], newest)}, nil
 	}
 	for _, h := range histories {
 		choice.points = append(choice.points, h.Points...)
 	}
 	return choice, nil
+}
+
+func fuller(history point.Catalog, than point.Point) (points []point.Point) {
+	has := slices.Concat(than.Filled, than.Empty)
+	for _, p := range slices.Backward(history.Points) {
+		if !p.Incomplete && slices.ContainsFunc(p.Filled, func(volume string) bool { return !slices.Contains(has, volume) }) {
+			points, has = append(points, p), append(has, p.Filled...)
+		}
+	}
+	return points
 }
 
 func (d *Destination) ambiguous(project string, remote *shelf, all bool) error {

@@ -58,6 +58,7 @@ func TestRecoveryOnAnEmptyEngine(t *testing.T) {
 	wipe := func() { must(t, os.RemoveAll(e.DataRoot())) }
 	e.Restart(wipe)
 	must(t, os.RemoveAll(p.Path("files")))
+	must(t, os.Remove(p.Path(".env"))) // as in a fresh checkout
 	p.Holdfast("up").Exits(3)
 	p.Holdfast("restore").OK("Restored shop_data")
 	p.Holdfast("up").OK()

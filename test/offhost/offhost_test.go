@@ -131,6 +131,8 @@ func TestAFolderFromAnotherMachine(t *testing.T) {
 
 	other := testbed.Borrow(t).Project("elsewhere")
 	other.Setenv("HOLDFAST_PASSWORD", password)
+	other.Holdfast("prune", "--from", dest, "--lineage", "dev").Exits(2, "whose lineage")
+	other.Holdfast("pull", dest, "--lineage", "dev").Exits(2, "whose lineage")
 	other.HoldfastApart("pull", dest).OK("Pulled 1", "of shop")
 	other.HoldfastApart("restore").OK()
 	other.HoldfastApart("up").OK()
@@ -150,4 +152,40 @@ func TestAFolderFromAnotherMachine(t *testing.T) {
 	exits(other, 0, "push", second)
 	other.Holdfast("prune", "--from", second).OK()
 	other.Holdfast("verify", second).OK("no damage")
+}
+
+func TestARecoveryTakesNothingForTheProjectsOwn(t *testing.T) {
+	t.Parallel()
+	p := testbed.Borrow(t).Project("shop")
+	p.Setenv("HOLDFAST_PASSWORD", password)
+	// As with a file server, nothing shows of this volume until it is mounted.
+	p.Run("mkdir", "lower", "upper", "work").OK()
+	p.Write("compose.yaml", `
+		services: {app: {image: localhost/busybox, network_mode: none, volumes: [data:/data]}}
+		volumes: {data: {driver_opts: {type: overlay, device: overlay, o: "lowerdir=${AT}/lower,upperdir=${AT}/upper,workdir=${AT}/work"}}}`)
+	p.Setenv("AT", p.Dir)
+	p.Holdfast("up").OK()
+	p.Sh("app", "echo right >/data/word").OK()
+	p.Holdfast("down").OK()
+	p.Holdfast("snapshot").OK()
+	p.Holdfast("push", "../main").OK()
+	p.Holdfast("down", "--volumes", "--yes").OK()
+	p.Write("upper/word", "stale\n")
+
+	other := p.On(testbed.Borrow(t))
+	other.Holdfast("pull", "../main", "--all").OK()
+	other.Holdfast("restore").Exits(1, "1 to rewrite", "--yes")
+	other.Holdfast("restore", "--yes").OK()
+	if word := p.Read("upper/word"); word != "right\n" {
+		t.Fatalf("the volume has %q", word)
+	}
+
+	side := p.In("../side")
+	side.Write("compose.yaml", "services: {web: {image: localhost/busybox, network_mode: none, volumes: [data:/data]}}\nvolumes: {data: {}}")
+	side.Holdfast("dev", "up").OK()
+	side.Holdfast("--lineage", "dev", "snapshot").OK()
+	side.Holdfast("--lineage", "dev", "push", "../dev").OK()
+	empty := other.In("../empty")
+	empty.Holdfast("pull", "../dev").OK()
+	empty.Holdfast("restore").Exits(3, "only main is recovered")
 }
