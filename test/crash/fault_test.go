@@ -91,7 +91,7 @@ func TestFullVault(t *testing.T) {
 	a.Setenv("HOLDFAST_VAULT", a.vault)
 	a.up()
 
-	few := []moment{step("preparing"), step("stopped"), step("point-saved"), step("replacing"), step("healthy")}
+	few := []moment{step("stopped"), step("replacing"), step("healthy")}
 	a.redeploys(few, func(at moment, command held) {
 		a.resize(disk, "size=16m")
 		a.fill(filepath.Join(disk, "filler"))

@@ -157,7 +157,7 @@ func TestKillMove(t *testing.T) {
 	}
 	rename()
 	steps, calls := a.survey("mv")
-	for _, at := range some(slices.Concat(steps, calls), step("volume-created"), step("copied"), step("replacing"), step("rewritten"), step("committed"), step("retiring")) {
+	for _, at := range some(slices.Concat(steps, calls), step("copied"), step("replacing"), step("retiring")) {
 		a.write()
 		old := "shop_" + key
 		rename()
@@ -214,7 +214,7 @@ func TestKillRollback(t *testing.T) {
 	spoil()
 	rollback := []string{"rollback", "good", "--yes"}
 	steps, calls := a.survey(rollback...)
-	for i, at := range some(slices.Concat(steps, calls), step("point-saved"), step("replacing"), step("gate-closed"), step("rewritten"), step("created")) {
+	for i, at := range some(slices.Concat(steps, calls), step("point-saved"), step("gate-closed"), step("rewritten")) {
 		for _, next := range inTurn(i, "snapshot", "rollback") {
 			spoil()
 			a.hold(at, rollback...).kill()

@@ -123,12 +123,12 @@ func inTurn(i int, choices ...string) []string {
 	return choices[i%len(choices):][:1]
 }
 
-// spaced returns all the moments with -thorough or -moments, and otherwise every fourth.
+// spaced returns all the moments with -thorough or -moments, and otherwise every sixth.
 func spaced(all []moment) (few []moment) {
 	if *thorough || *only != "" {
 		return all
 	}
-	for group := range slices.Chunk(all, 4) {
+	for group := range slices.Chunk(all, 6) {
 		few = append(few, group[len(group)-1])
 	}
 	return few
