@@ -6,7 +6,7 @@ LINTER := .build/golangci-lint-$(LINTER_VERSION)/golangci-lint
 COMPOSE := .build/docker-compose
 
 # Tests of the whole product mostly wait for an engine, so more run at once than there are cores.
-TESTFLAGS ?= -count=1 -p 2 -parallel 4 -timeout 15m
+TESTFLAGS ?= -count=1 -p 2 -parallel 4 -timeout 15m -skip "$$(grep ^Test test/thorough.txt | paste -sd '|')"
 PACKAGES ?= ./...
 # A folder of other people's projects adds test/corpus.
 HOLDFAST_CORPUS ?=
@@ -20,12 +20,10 @@ build: setup-build
 	go build -ldflags '-s -w' -o bin/ ./cmd/...
 
 test: setup-test build fixtures
-	go test -tags '$(TAGS)' -exec '"$(CURDIR)/scripts/as-root" env "HOLDFAST_CORPUS=$(abspath $(HOLDFAST_CORPUS))"' $(TESTFLAGS) $(PACKAGES) $(TESTARGS)
+	go test -tags '$(TAGS)' -exec '"$(CURDIR)/scripts/as-root" env "HOLDFAST_CORPUS=$(abspath $(HOLDFAST_CORPUS))"' $(TESTFLAGS) $(PACKAGES)
 
-# Every fault at every step and engine call, with every next command. It takes an hour or more.
-thorough: PACKAGES := ./test/crash
-thorough: TESTFLAGS := -count=1 -parallel 4 -timeout 0
-thorough: TESTARGS := -thorough
+# With the tests that test/thorough.txt lists.
+thorough: TESTFLAGS := -count=1 -p 2 -parallel 4 -timeout 30m
 thorough: test
 
 demo: setup-demo build $(COMPOSE)

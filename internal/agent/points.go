@@ -166,7 +166,8 @@ const (
 
 	Preview wire.Call[Rewind, archive.Changes]         = "preview"
 	Restore wire.Call[Leased[Rewind], archive.Changes] = "restore"
-	DiskOf  wire.Call[plan.Source, Disk]               = "disk-of"
+	// DiskOf the zero source is the vault's.
+	DiskOf wire.Call[plan.Source, Disk] = "disk-of"
 	// Extract writes a snapshot's folder of plain files into a folder of a source.
 	Extract wire.Call[Leased[Rewind], None]        = "extract"
 	Compare wire.Call[Comparison, archive.Changes] = "compare"

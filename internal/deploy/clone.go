@@ -177,6 +177,10 @@ func (r *rollout) beginClone(ctx context.Context) error {
 			return err
 		}
 	}
+	// The volumes are yet to be made, and as a rule on the vault's disk.
+	if err := r.checkRoomForClone(ctx, r.vault, plan.Source{}); err != nil {
+		return err
+	}
 	if removal != nil {
 		if err := r.removeUnasked(ctx, removal); err != nil {
 			return err

@@ -156,8 +156,8 @@ func (r *rollout) fillClone(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := r.checkRoomForClone(ctx, worker); err != nil {
-		return err
+	if err := r.checkRoomForClone(ctx, worker, r.clone.fills[0].to); err != nil {
+		return tooLate(err)
 	}
 	if err := r.addWork(ctx, works); err != nil {
 		return err
@@ -175,12 +175,12 @@ func (r *rollout) fillClone(ctx context.Context) error {
 }
 
 // checkRoomForClone keeps a clone from filling the disk that main lives on. It counts on no reflink.
-func (r *rollout) checkRoomForClone(ctx context.Context, worker *host.Worker) error {
+func (r *rollout) checkRoomForClone(ctx context.Context, worker *host.Worker, at plan.Source) error {
 	c := r.clone
 	if c.stored == nil {
 		return nil
 	}
-	disk, err := agent.DiskOf.On(ctx, worker.Client, c.fills[0].to)
+	disk, err := agent.DiskOf.On(ctx, worker.Client, at)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,6 @@
 //
 // The moments at which it does so come from a clean run: each step that
 // --verbose names, and each engine call that changes the app. The product has
-// no switch for this. With -thorough (`make thorough`), every fault meets every moment and every
+// no switch for this. With the flag -thorough, every fault meets every moment and every
 // next command.
 package crash

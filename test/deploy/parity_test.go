@@ -85,7 +85,7 @@ var parityCases = map[string]parityCase{
 			  absent: {image: localhost/absent, profiles: [off]}
 			volumes: {data: {}}
 			networks: {back: {}}`},
-		probes:  map[string]string{"shop-web-1": `echo $(cat /tmp/order; id -u; ulimit -n; nslookup store. 127.0.0.11 >/dev/null && echo found)`},
+		probes:  map[string]string{"shop-web-1": `echo $(cat /tmp/order; id -u; grep 'open files' /proc/1/limits; nslookup store. 127.0.0.11 >/dev/null && echo found)`},
 		want:    "db migrate 65534 512 found",
 		oneShot: true,
 	},

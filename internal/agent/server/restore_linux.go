@@ -87,11 +87,15 @@ func (s *server) swapBaseline(source plan.Source, next *archive.Baseline) (last 
 }
 
 func diskOf(_ context.Context, source plan.Source) (agent.Disk, error) {
+	dir := agent.VaultDir
+	if source != (plan.Source{}) {
+		dir = agent.Path(source)
+	}
 	var st unix.Stat_t
-	if err := unix.Stat(agent.Path(source), &st); err != nil {
+	if err := unix.Stat(dir, &st); err != nil {
 		return agent.Disk{}, err
 	}
-	free, err := backend.FreeSpace(agent.Path(source))
+	free, err := backend.FreeSpace(dir)
 	return agent.Disk{Device: st.Dev, Free: free}, err
 }
 
