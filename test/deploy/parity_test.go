@@ -86,7 +86,7 @@ var parityCases = map[string]parityCase{
 			volumes: {data: {}}
 			networks: {back: {}}`},
 		probes:  map[string]string{"shop-web-1": `echo $(cat /tmp/order; id -u; grep 'open files' /proc/1/limits; nslookup store. 127.0.0.11 >/dev/null && echo found)`},
-		want:    "db migrate 65534 512 found",
+		want:    "db migrate 65534 Max open files 512 1024 files found",
 		oneShot: true,
 	},
 	"sharing": {
