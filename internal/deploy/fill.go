@@ -26,7 +26,10 @@ func (r *rollout) originalOf(v plan.Volume) (plan.Source, bool) {
 	}
 	for _, s := range r.Plan.Services {
 		for _, m := range s.Mounts {
-			if theirs := r.clone.original.Counterpart(s.Name, m); m.Source == v.Source && m.Lender == "" && theirs != nil {
+			if m.Source != v.Source || m.Lender != "" {
+				continue
+			}
+			if theirs := r.clone.original.Counterpart(s.Name, m); theirs != nil {
 				return theirs.Source, true
 			}
 		}
@@ -45,7 +48,7 @@ func (r *rollout) chooseFills(ctx context.Context) error {
 			c.files = append(c.files, v.Source)
 		}
 		from, copied := r.originalOf(v)
-		if !copied || r.branch == nil || !c.anew && !r.unfilled(v) || slices.Contains(c.renewed, from) {
+		if !copied || !c.anew && !r.unfilled(v) || slices.Contains(c.renewed, from) {
 			continue
 		}
 		if !c.anew && c.stored == nil && r.world.View.Book(c.from) != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"strconv"
@@ -111,7 +110,7 @@ func publishedPorts(c container.Summary, service string) (ports []facts.Port) {
 			continue
 		}
 		port := facts.Port{Service: service, Target: p.PrivatePort, Protocol: p.Type, Address: netip.AddrPortFrom(p.IP, p.PublicPort).String()}
-		if behind, number, forwarded := strings.Cut(c.Labels[fmt.Sprintf("%s%d/%s", facts.LabelPort, p.PrivatePort, p.Type)], ":"); forwarded {
+		if behind, number, forwarded := strings.Cut(c.Labels[facts.PortLabel(uint32(p.PrivatePort), p.Type)], ":"); forwarded {
 			target, _ := strconv.ParseUint(number, 10, 16)
 			port.Service, port.Target = behind, uint16(target)
 		}

@@ -3,6 +3,7 @@
 package facts
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -22,9 +23,12 @@ const (
 	LabelRole = "holdfast.role"
 	// LabelOwner holds the project that a keeper serves.
 	LabelOwner = "holdfast.project"
-	// LabelPort, with PORT/PROTOCOL after it, holds the SERVICE:PORT that a forwarder has behind that port.
-	LabelPort = "holdfast.port."
 )
+
+// PortLabel names the label that holds the SERVICE:PORT that a forwarder has behind one of its ports.
+func PortLabel(port uint32, protocol string) string {
+	return fmt.Sprintf("holdfast.port.%d/%s", port, protocol)
+}
 
 // Image is what a plan needs to know of an image.
 type Image struct {

@@ -44,7 +44,7 @@ func forward(helper *types.ServiceConfig, listen, service string, port types.Ser
 
 // standsFor records which service is behind one of a helper's ports.
 func standsFor(helper *types.ServiceConfig, own types.ServicePortConfig, service string, target uint32) {
-	helper.Labels = helper.Labels.Add(fmt.Sprintf("%s%d/%s", facts.LabelPort, own.Target, protocolOf(own)), fmt.Sprintf("%s:%d", service, target))
+	helper.Labels = helper.Labels.Add(facts.PortLabel(own.Target, protocolOf(own)), fmt.Sprintf("%s:%d", service, target))
 }
 
 // replaceHost puts the services that use the host's network into one namespace
@@ -155,7 +155,7 @@ func (b *brancher) publishPorts() {
 			own := onLoopback(uint32(firstForwarded+len(door.Ports)), port.Protocol)
 			door.Ports = append(door.Ports, own)
 			forward(&door, fmt.Sprintf(":%d", own.Target), s.Name, port)
-			behind, _, _ := strings.Cut(s.Labels[fmt.Sprintf("%s%d/%s", facts.LabelPort, port.Target, port.Protocol)], ":")
+			behind, _, _ := strings.Cut(s.Labels[facts.PortLabel(port.Target, port.Protocol)], ":")
 			standsFor(&door, own, cmp.Or(behind, s.Name), port.Target)
 		}
 		s.Ports = nil
