@@ -73,16 +73,28 @@ linters:
           deny:
             - pkg: github.com/holdfast/holdfast
               desc: a report is a value; it needs only the plan
-        decide:
+        pure:
           list-mode: lax
-          files: ["**/internal/decide/**"]
+          files: ["**/internal/compile/**", "**/internal/lineage/**", "**/internal/seal/**", "**/internal/decide/**", "**/internal/layout/**", "!$test"]
           deny:
             - pkg: os
-              desc: decisions are pure
+              desc: a pure package is given its facts
             - pkg: github.com/holdfast/holdfast/internal/engine
-              desc: decisions are pure
+              desc: a pure package is given its facts
             - pkg: github.com/holdfast/holdfast/internal/deploy
-              desc: decisions are pure
+              desc: a pure package is given its facts
+        session:
+          list-mode: lax
+          files: ["**/internal/session/**", "**/internal/capture/**", "**/internal/audit/**"]
+          deny:
+            - pkg: github.com/holdfast/holdfast/internal/deploy
+              desc: only the pipeline stops and starts services
+        stack:
+          list-mode: lax
+          files: [$all, "!**/internal/cli/**", "!**/internal/stack/**"]
+          deny:
+            - pkg: github.com/holdfast/holdfast/internal/stack
+              desc: a stack is made of deploys, and no deploy knows of more than its part
         ui:
           list-mode: lax
           files: [$all, "!**/internal/cli/**", "!**/internal/ui/**"]

@@ -15,6 +15,7 @@ import (
 
 type settings struct {
 	parts, sets, disks []string
+	axes               []string
 	scale              float64
 	rounds, services   int
 	restic             string
@@ -48,10 +49,12 @@ func choose(into *[]string, name, usage, standard string, known ...string) {
 func main() {
 	var s settings
 	var sets []string
+	parts := []string{"commands", "points", "downtime", "offhost", "move", "memory", "scale"}
 	for _, r := range dataset.Recipes {
 		sets = append(sets, r.Name)
 	}
-	choose(&s.parts, "only", "what to measure", "commands,points,downtime,offhost,move,memory", "commands", "points", "downtime", "offhost", "move", "memory")
+	choose(&s.parts, "only", "what to measure", strings.Join(parts, ","), parts...)
+	choose(&s.axes, "axes", "what grows in the part called scale", "services,files,history", "services", "files", "history")
 	choose(&s.sets, "sets", "data sets", "pg,pgtext,small,media", sets...)
 	choose(&s.disks, "fs", "file systems: that of $TMPDIR, or a loop file in it", "native,xfs", "native", "xfs")
 	flag.Float64Var(&s.scale, "scale", 1, "multiplies the size of all data")
@@ -82,6 +85,9 @@ func (s settings) run(t testbed.T) {
 	}
 	if s.wants("memory") {
 		native.memory()
+	}
+	if s.wants("scale") {
+		native.growth()
 	}
 }
 

@@ -103,8 +103,3 @@ func (r *rig) transfer(p *testbed.Project, way int, args ...string) float64 {
 	}
 	return seconds(p.HoldfastApart(args...))
 }
-
-// warm reads a repository into the page cache, which Holdfast's writes pass by, so that no contender does it for the next.
-func (r *rig) warm(dir string) {
-	r.project().Run("sh", "-c", `find "$0" -type f -exec cat {} + >/dev/null`, dir).OK()
-}

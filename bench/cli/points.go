@@ -69,6 +69,7 @@ func (r *rig) pointsRound(set *dataset.Set, round int, f *pointFigures) {
 	save := func(name string, into *figures) {
 		r.rest()
 		for i := range measure.Turns(round, tools) {
+			r.warm(a.volume)
 			into[i] = append(into[i], all[i].save(name))
 			r.sync()
 		}
@@ -85,6 +86,7 @@ func (r *rig) pointsRound(set *dataset.Set, round int, f *pointFigures) {
 		took := all[i].extract("later", extracted)
 		f.full[i], f.synced[i] = append(f.full[i], took), append(f.synced[i], took+r.sync())
 		if t, can := all[i].(rewinder); can {
+			r.warm(a.volume)
 			f.rewind[i] = append(f.rewind[i], t.rewind("first", extracted))
 		}
 		if i == holdfast {

@@ -125,6 +125,12 @@ func (r *rig) rest() {
 	<-aged
 }
 
+// warm reads a folder into the page cache, so that no contender does it for the next.
+// Holdfast's packs pass that by, and borg drops from it what it has read.
+func (r *rig) warm(dir string) {
+	r.project().Run("sh", "-c", `find "$0" -type f -exec cat {} + >/dev/null`, dir).OK()
+}
+
 // sync keeps one contender from paying for what another left unwritten. It returns its seconds.
 func (r *rig) sync() float64 {
 	began := time.Now()

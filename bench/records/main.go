@@ -49,7 +49,7 @@ func main() {
 	flag.StringVar(&s.parent, "dir", os.TempDir(), "a folder on the disk to measure")
 	flag.IntVar(&s.rounds, "rounds", 101, "turns that each contender takes")
 	flag.DurationVar(&s.turn, "turn", 10*time.Millisecond, "length of a turn")
-	flag.StringVar(&s.only, "only", "", "measure only the rows whose name contains this")
+	flag.StringVar(&s.only, "only", "", "measure only the rows whose name contains this; or growth, for the second table")
 	flag.Parse()
 	if s.rounds < 1 || s.turn <= 0 || flag.NArg() > 0 {
 		flag.Usage()
@@ -62,6 +62,9 @@ func main() {
 }
 
 func run(s settings) error {
+	if s.only == "growth" {
+		return growth(s)
+	}
 	measure.Header("Operations a second", "bare", "checked", "bbolt", "store", "store/bare", "store/bbolt", "store/checked")
 	for _, w := range workloads {
 		if !strings.Contains(w.name, s.only) {
@@ -75,6 +78,9 @@ func run(s settings) error {
 	}
 	fmt.Println("\nbare: write, sync, rename, sync, read back; or read. checked: the same with a lock, a compare and SHA-256.")
 	fmt.Println("Only store encodes and validates; the others move the same number of opaque bytes.")
+	if s.only == "" {
+		return growth(s)
+	}
 	return nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/holdfast/holdfast/internal/agent/server"
 	"github.com/holdfast/holdfast/internal/forward"
@@ -46,6 +47,9 @@ func command() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error {
 			signal.Ignore(syscall.SIGHUP) // `restic unlock` probes a lock's holder with it
 			debug.SetMemoryLimit(160 << 20)
+			for _, pipe := range []int{unix.Stdin, unix.Stdout} {
+				_, _ = unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, 1<<20) // with less, a copy is mostly task switches
+			}
 			return server.Serve(os.Stdin, os.Stdout, patience)
 		},
 	}

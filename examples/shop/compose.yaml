@@ -17,6 +17,7 @@ services:
   app:
     build: app
     image: shop-app
+    pull_policy: never
     restart: unless-stopped
     init: true
     ports:

@@ -34,6 +34,8 @@ type CaptureRequest struct {
 	Waiting bool
 	// Frozen is set if some writers wait for the last pass alone.
 	Frozen bool
+	// Hurry puts compression off until the capture is closed, by when the app is to run again.
+	Hurry bool
 }
 
 // Prospect is what a capture is likely to need, and what there is.
@@ -156,7 +158,8 @@ const (
 	CaptureFiles wire.Call[[]File, None]                     = "capture-files"
 	CaptureFinal wire.Call[None, Pass]                       = "capture-final"
 	Commit       wire.Call[point.Point, Committed]           = "commit"
-	CloseCapture wire.Call[None, None]                       = "close-capture"
+	// CloseCapture returns the bytes by which it has made the point smaller.
+	CloseCapture wire.Call[None, int64] = "close-capture"
 
 	// OpenImage begins a stream that Put feeds; OpenFile one that Get drains.
 	OpenImage wire.Call[Leased[string], None] = "open-image"

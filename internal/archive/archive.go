@@ -47,6 +47,8 @@ type CaptureOptions struct {
 	// NoStash makes Final store changed blocks at once, rather than set them aside for Commit. That
 	// is the least work in all, and best when nothing resumes between the two.
 	NoStash bool
+	// Hurry lets Final and Commit put off compression, as repo.Writer.Hurry does.
+	Hurry bool
 	// Settle is how old a file's last change must be for its times to be trusted. 0 means 2 s.
 	Settle   time.Duration
 	Progress func(Progress)

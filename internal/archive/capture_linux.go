@@ -123,6 +123,9 @@ func (c *Capture) Live(ctx context.Context) (Pass, error) {
 // NoStash it neither compresses nor syncs. If the result has Disturbed paths, the caller may stop
 // more writers and call it again, give up, or Commit a snapshot that is not of one instant.
 func (c *Capture) Final(ctx context.Context) (Pass, error) {
+	if c.opts.Hurry && c.err == nil {
+		c.err = c.writer.Hurry(ctx)
+	}
 	c.instant = time.Now()
 	return c.scan(ctx, true)
 }
@@ -204,6 +207,9 @@ func (c *Capture) Commit(ctx context.Context, tags []string) (repo.Snapshot, err
 
 // Added returns the bytes that the capture has added to the repository so far.
 func (c *Capture) Added() int64 { return c.writer.Added() }
+
+// Hurried reports whether the capture was committed with blobs that repo.Repo.Tighten has yet to compress.
+func (c *Capture) Hurried() bool { return c.committed && c.writer.Hurried() }
 
 // Close saves the caches after a Commit, and otherwise removes all that the capture has stored.
 // Nothing need wait for it but the next capture or restore.

@@ -374,6 +374,4 @@ func TestProgressEndsComplete(t *testing.T) {
 	want("Restore")
 	check(Copy(ctx, b.src, b.dir+"/copy", CopyOptions{Progress: report}))
 	want("Copy")
-	check(WriteTar(ctx, b.repo, id, "volumes/v", io.Discard, report))
-	want("WriteTar")
 }

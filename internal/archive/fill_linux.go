@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -21,10 +22,44 @@ type filler struct {
 	*restore
 	patch   *mirror.Patch
 	ids     []format.ID
-	offsets []int64                 // of each blob, and of the end
-	known   map[memo.Sum]*format.ID // of chunks that the file once had
-	had     map[int64]format.ID     // the file's blobs by offset, if they are known without reading it
-	name    func(error) error       // adds the file's path
+	offsets []int64             // of each blob, and of the end
+	had     map[int64]format.ID // the file's blobs by offset, if they are known without reading it
+	name    func(error) error   // adds the file's path
+
+	// The chunks that the file once had. byOffset is set only if it still has them.
+	bySum    map[memo.Sum]*memo.Chunk
+	byID     map[format.ID]*memo.Chunk
+	byOffset map[int64]*memo.Chunk
+}
+
+// recall takes in what is remembered of the file, which spares hashing it, and if it is untouched, reading it.
+func (f *filler) recall(e *memo.Entry, untouched bool) {
+	n := len(e.Chunks)
+	f.bySum, f.byID = make(map[memo.Sum]*memo.Chunk, n), make(map[format.ID]*memo.Chunk, n)
+	if untouched {
+		f.byOffset = make(map[int64]*memo.Chunk, n)
+	}
+	var offset int64
+	for i := range e.Chunks {
+		chunk := &e.Chunks[i]
+		if chunk.Sum != (memo.Sum{}) {
+			f.bySum[chunk.Sum], f.byID[chunk.ID] = chunk, chunk
+		}
+		if untouched {
+			f.byOffset[offset] = chunk
+		}
+		offset += int64(chunk.Length)
+	}
+}
+
+// holds reports whether the file has blob i in its place, if that is known without reading it.
+func (f *filler) holds(i int) (holds, known bool) {
+	if f.had != nil {
+		return f.had[f.offsets[i]] == f.ids[i], true
+	} else if chunk := f.byOffset[f.offsets[i]]; chunk != nil && int64(chunk.Length) == f.offsets[i+1]-f.offsets[i] {
+		return chunk.ID == f.ids[i], true
+	}
+	return false, false
 }
 
 func (f *filler) fill(ctx context.Context, size int64) error {
@@ -65,9 +100,10 @@ func (f *filler) segment(ctx context.Context, first, end int) (err error) {
 		buf = make([]byte, length)
 	}
 	var have []byte
-	if f.had == nil {
-		if have, err = f.patch.Read(buf[:length], base); err != nil {
-			return err
+	for i := first; i < end; i++ {
+		if _, known := f.holds(i); !known {
+			have, err = f.patch.Read(buf[:length], base)
+			break
 		}
 	}
 	for i := first; i < end && err == nil; {
@@ -87,15 +123,16 @@ func (f *filler) segment(ctx context.Context, first, end int) (err error) {
 
 // matches reports whether have, which was read at base, holds blob i in its place.
 func (f *filler) matches(have []byte, base int64, i int) bool {
-	if f.had != nil {
-		return f.had[f.offsets[i]] == f.ids[i]
+	if holds, known := f.holds(i); known {
+		return holds
 	} else if f.offsets[i+1]-base > int64(len(have)) {
 		return false
 	}
 	data := have[f.offsets[i]-base : f.offsets[i+1]-base]
-	if f.known != nil {
-		if id := f.known[f.cache.Key.Sum(data)]; id != nil {
-			return *id == f.ids[i]
+	if f.bySum != nil {
+		sum := f.cache.Key.Sum(data)
+		if chunk := cmp.Or(f.bySum[sum], f.byID[f.ids[i]]); chunk != nil {
+			return chunk.Sum == sum && chunk.ID == f.ids[i]
 		}
 	}
 	return format.Hash(data) == f.ids[i]

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -17,7 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/repo"
 )
 
-// mutator changes a tree at random. With portable set, it keeps to what restic 0.14 and tar restore.
+// mutator changes a tree at random. With portable set, it keeps to what restic 0.14 restores.
 type mutator struct {
 	t        *rapid.T
 	root     string
@@ -196,7 +195,7 @@ func TestRandomHistoriesComeBackExactly(t *testing.T) {
 	})
 }
 
-func TestRandomTreesThroughResticAndTar(t *testing.T) {
+func TestRandomTreesThroughRestic(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		b := newBed(t)
@@ -207,16 +206,6 @@ func TestRandomTreesThroughResticAndTar(t *testing.T) {
 		b.restic("--no-lock", "check", "--read-data")
 		b.restic("--no-lock", "restore", id.String(), "--target", b.dir+"/by-restic")
 		wantState(t, want, b.dir+"/by-restic/volumes/v")
-
-		var stream bytes.Buffer
-		check(WriteTar(ctx, b.repo, id, "volumes/v", &stream, nil))
-		out := must(os.MkdirTemp(b.dir, "tar"))
-		tar := exec.Command("tar", "-xp", "--xattrs", "--xattrs-include=*", "--numeric-owner", "-C", out)
-		tar.Stdin = &stream
-		if text, err := tar.CombinedOutput(); err != nil {
-			t.Fatalf("tar: %v\n%s", err, text)
-		}
-		wantState(t, want, out)
 
 		b.restic("backup", b.src, "--tag", "theirs")
 		b.reopen(b.local(), repo.Options{Write: true})

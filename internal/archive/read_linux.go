@@ -14,6 +14,8 @@ const (
 	cloneFrom = 4 << 20
 	// maxClones bounds the descriptors that clones hold.
 	maxClones = 512
+	// readAhead is how many files of a new directory the disk is asked for at once.
+	readAhead = 64
 )
 
 // device is what a capture has learnt of a file system.

@@ -151,11 +151,8 @@ func (o *storedOrigin) Close() {}
 
 func (o *storedOrigin) Fill(ctx context.Context, want *format.Node, p *mirror.Patch) error {
 	f := &filler{restore: o.restore, patch: p, ids: want.Content, had: blobsAt(ctx, o.repo, o.base.file(want.Name, p.Before()))}
-	if e := memo.Find(o.entries(), o.nameOf(want)); e != nil && len(e.Chunks) > 1 {
-		f.known = make(map[memo.Sum]*format.ID, len(e.Chunks))
-		for i := range e.Chunks {
-			f.known[e.Chunks[i].Sum] = &e.Chunks[i].ID
-		}
+	if e := memo.Find(o.entries(), o.nameOf(want)); e != nil && len(e.Chunks) > 1 && f.had == nil && p.Before() != nil {
+		f.recall(e, e.Settled && e.Stamp == o.cache.Stamp(p.Before()))
 	}
 	f.name = func(err error) error {
 		if err != nil {

@@ -1,9 +1,9 @@
 package archive
 
 import (
-	"archive/tar"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -192,8 +192,15 @@ func TestForgedTreesAreRefused(t *testing.T) {
 		})
 		before := observe(b.dir)
 		_, err := b.rewind(id, RestoreOptions{Check: true})
-		if !errors.Is(err, repo.ErrDamaged) || !errors.Is(WriteTar(ctx, b.repo, id, "volumes/v", io.Discard, nil), repo.ErrDamaged) {
+		if !errors.Is(err, repo.ErrDamaged) {
 			t.Errorf("%s: %v", nodes, err)
+		}
+		file, _, err := ReadFile(ctx, b.repo, id, "volumes/v/a")
+		if err == nil {
+			_, err = io.ReadAll(file)
+		}
+		if !errors.Is(err, repo.ErrDamaged) {
+			t.Errorf("reading from %s: %v", nodes, err)
 		}
 		wantState(t, before, b.dir)
 	}
@@ -292,27 +299,20 @@ func TestStoredRepositoryStillOpens(t *testing.T) {
 	if report := must(r.Verify(ctx, repo.VerifyOptions{ReadData: true})); err != nil || len(list) != 1 || !report.OK() {
 		t.Fatalf("%v, %v, %+v", list, err, report)
 	}
-	var stream bytes.Buffer
-	check(WriteTar(ctx, r, list[0].ID, "", &stream, nil))
-	var got []string
-	for tr := tar.NewReader(&stream); ; {
-		h, err := tr.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		data := must(io.ReadAll(tr))
-		got = append(got, fmt.Sprintf("%q %c %o %d %d %q %q %d %q", h.Name, h.Typeflag, h.Mode, h.Uid, h.ModTime.Unix(),
-			h.Linkname, h.PAXRecords["SCHILY.xattr.user.note"], len(data), bytes.Trim(data, "\x00")))
+	id := list[0].ID
+	if manifest, _, err := ReadFile(ctx, r, id, "manifest"); err != nil || string(must(io.ReadAll(manifest))) != "{}" {
+		t.Errorf("the manifest differs: %v", err)
 	}
-	want := []string{
-		`"./" 5 700 0 0 "" "" 0 ""`,
-		`"./manifest" 0 600 0 0 "" "" 2 "{}"`,
-		`"./volumes/" 5 700 0 0 "" "" 0 ""`,
-		`"./volumes/v/" 5 750 0 1700000000 "" "" 0 ""`,
-		`"./volumes/v/file" 0 4755 999 1700000000 "" "kept" 5 "hello"`,
-		`"./volumes/v/link" 1 4755 999 1700000000 "./volumes/v/file" "kept" 0 ""`,
-		`"./volumes/v/sparse" 0 644 0 1700000000 "" "" 1048579 "end"`,
-		`"./volumes/v/\xff" 2 777 0 1700000000 "\xfe" "" 0 ""`,
+	out := t.TempDir()
+	must(Restore(ctx, r, id, Source{Name: "v", Path: out}, RestoreOptions{Check: true}))
+	got := observe(out)
+	file := fmt.Sprintf(`104755 999:999 {1700000000 0} dev=0 size=5 %.8x "user.note"=%x`, sha256.Sum256([]byte("hello")), "kept")
+	want := state{
+		".":      "40750 0:0 {1700000000 0} dev=0",
+		"file":   file,
+		"link":   file + " link=file",
+		"sparse": fmt.Sprintf("100644 0:0 {1700000000 0} dev=0 size=1048579 %.8x", sha256.Sum256(append(make([]byte, 1<<20), "end"...))),
+		"\xff":   `120777 0:0 {1700000000 0} dev=0 to="\xfe"`,
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)

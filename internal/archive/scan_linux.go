@@ -245,6 +245,9 @@ func (l *listing) update(ctx context.Context) error {
 	})
 	l.entries = make([]memo.Entry, len(l.items))
 	err = l.crew.Range(len(l.items), func(i int) error {
+		if len(old) == 0 && !l.final && i%readAhead == 0 {
+			l.folder.file.Prefetch(l.items[i:min(i+readAhead, len(l.items))])
+		}
 		was := memo.Find(old, l.folder.nameOf(&l.items[i]))
 		if was != nil && was.Settled && was.Stamp == l.stamps[i] {
 			l.entries[i] = *was

@@ -3,6 +3,7 @@ package archive
 import (
 	"cmp"
 	"context"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,8 @@ const (
 	progressEvery = 100 * time.Millisecond
 	// measureAfter spares short operations the walk that finds their totals.
 	measureAfter = 400 * time.Millisecond
+	// briskFiles in that time means that the work is little more than a walk, which a second one would slow by half.
+	briskFiles = 30_000
 )
 
 // tally gathers Changes in bounded memory, from any goroutine.
@@ -100,7 +103,10 @@ func watch(ctx context.Context, report func(Progress), done *counter, measure fu
 		}
 	})
 	wg.Go(func() {
-		if t := new(counter); measure != nil && after(measureAfter) && measure(ctx, t) == nil {
+		for before := int64(0); measure != nil && after(measureAfter) && done.files.Load()-before > briskFiles; {
+			before = done.files.Load()
+		}
+		if t := new(counter); measure != nil && ctx.Err() == nil && measure(ctx, t) == nil {
 			total.Store(t)
 		}
 	})
@@ -110,4 +116,16 @@ func watch(ctx context.Context, report func(Progress), done *counter, measure fu
 		total.CompareAndSwap(nil, done)
 		send()
 	}
+}
+
+// countingReader adds what is read to a counter.
+type countingReader struct {
+	io.Reader
+	done *counter
+}
+
+func (c countingReader) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.done.add(int64(n), 0)
+	return n, err
 }

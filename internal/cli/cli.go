@@ -1,4 +1,4 @@
-// Package cli turns a command line into a call of package deploy, and its
+// Package cli turns a command line into a call of the package that runs it, and its
 // receipt into output and an exit status.
 package cli
 
@@ -9,24 +9,28 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/holdfast/holdfast/internal/deploy"
+	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 	"github.com/holdfast/holdfast/internal/ui"
+	"github.com/holdfast/holdfast/internal/version"
 )
+
+const summary = "Deploy a Compose project so that its data survives"
 
 const about = `Holdfast deploys an unchanged compose.yaml so that data has one durable owner,
 nothing starts on missing or replaced storage, and every change can be undone.
 
 Environment:
-  HOLDFAST_VAULT   a folder on the engine's host for the ledger and restore points
+  HOLDFAST_VAULT   a folder on the engine's host for ledgers and restore points
   HOLDFAST_SETTLE  how long a container with no health check must stay up (5s)
   HOLDFAST_AGENT   the agent's program, if it does not lie beside this one
 DOCKER_HOST, Docker contexts and the COMPOSE_ variables keep their meaning.
@@ -37,7 +41,7 @@ changed, 4 uncertain (it may have taken effect; the next command settles it).`
 // app is one run of the command line.
 type app struct {
 	console *ui.Console
-	options deploy.Options
+	options session.Options
 	// grace is the value of --timeout, in seconds.
 	grace int
 	// passwordFile is the value of --password-file.
@@ -49,12 +53,20 @@ type app struct {
 
 // Run runs a command line, and returns its exit status.
 func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
-	a := &app{console: &ui.Console{In: in, Out: out, Err: errOut, Interrupted: ctx.Done(), Line: append([]string{"holdfast"}, args...)}}
+	a := &app{console: &ui.Console{In: in, Out: out, Err: errOut}}
 	root := a.root()
-	root.SetArgs(args)
 	root.SetOut(out)
 	root.SetErr(errOut)
-	command, err := root.ExecuteContextC(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	args, err := a.plugIn(root, args, cancel)
+	err = cmp.Or(err, engine.PrepareLoader())
+	a.console.Interrupted, a.console.Line = ctx.Done(), append([]string{"holdfast"}, args...)
+	command := root
+	if err == nil {
+		root.SetArgs(args)
+		command, err = root.ExecuteContextC(ctx)
+	}
 	if err != nil {
 		// The flags may not have been read as far as --json.
 		a.console.JSON = a.console.JSON || slices.Contains(args, "--json")
@@ -65,15 +77,11 @@ func Run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 	return a.console.Finish(a.receipt, a.err)
 }
 
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
-	}
-	return "unknown"
-}
+// Commands returns the tree of commands, for what is generated from it.
+func Commands() *cobra.Command { return (&app{console: &ui.Console{}}).root() }
 
 func (a *app) root() *cobra.Command {
-	root := &cobra.Command{Use: "holdfast", Long: about, Version: version(), SilenceErrors: true, SilenceUsage: true}
+	root := &cobra.Command{Use: "holdfast", Short: summary, Long: about, Version: version.Own(), SilenceErrors: true, SilenceUsage: true}
 	files, flags := &a.options.Files, root.PersistentFlags()
 	flags.StringArrayVarP(&files.Paths, "file", "f", nil, "Compose file; may be repeated")
 	flags.StringVarP(&files.Name, "project-name", "p", "", "project name")
@@ -86,8 +94,8 @@ func (a *app) root() *cobra.Command {
 	flags.BoolVar(&a.console.Verbose, "verbose", false, "name each step as it is reached")
 	flags.DurationVar(&a.options.LockWait, "lock-timeout", 2*time.Minute, "how long to wait for another client")
 	for title, commands := range map[string][]*cobra.Command{
-		"deploy":  {a.plan(), a.up(), a.down(), a.status(), a.doctor()},
-		"storage": {a.adopt(), a.move(), a.relocate(), a.remove(), a.eject()},
+		"deploy":  {a.plan(), a.up(), a.down(), a.status(), a.doctor(), a.stack()},
+		"storage": {a.adopting(false), a.move(), a.relocate(), a.remove(), a.eject()},
 		"lineage": {a.dev(), a.rehearse()},
 		"points":  {a.snapshot(), a.snapshots(), a.diff(), a.restore(), a.rollback(), a.verify(), a.prune(), a.schedule()},
 		"offhost": {a.push(), a.pull()},
@@ -102,16 +110,18 @@ func (a *app) root() *cobra.Command {
 	root.AddGroup(&cobra.Group{ID: "offhost", Title: "Off the host:"})
 	root.AddGroup(&cobra.Group{ID: "lineage", Title: "Beside main:"})
 	root.AddGroup(&cobra.Group{ID: "sealed", Title: "Sealed images:"})
+	root.AddCommand(a.version())
+	root.SetUsageTemplate(strings.ReplaceAll(root.UsageTemplate(), ".FlagUsages ", ".FlagUsagesWrapped 80 "))
 	return root
 }
 
 // action is a command's work.
-type action func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error)
+type action func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error)
 
 // command makes a command. The first line of help is its summary.
 func (a *app) command(use string, args cobra.PositionalArgs, help string, do action) *cobra.Command {
-	summary, _, _ := strings.Cut(help, "\n")
-	return &cobra.Command{Use: use, Short: strings.TrimSuffix(summary, "."), Long: help, Args: args, RunE: func(c *cobra.Command, args []string) error {
+	first, _, _ := strings.Cut(help, "\n")
+	return &cobra.Command{Use: use, Short: strings.TrimSuffix(first, "."), Long: help, Args: checking(args), RunE: func(c *cobra.Command, args []string) error {
 		if err := a.configure(c); err != nil {
 			return err
 		}
@@ -120,18 +130,57 @@ func (a *app) command(use string, args cobra.PositionalArgs, help string, do act
 	}}
 }
 
-// changing adds the flags of a command that stops containers.
-func (a *app) changing(c *cobra.Command) *cobra.Command {
+// checking refuses empty words, and says which arguments a command takes, where cobra would only count them.
+func checking(check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(c *cobra.Command, args []string) error {
+		if check(c, args) != nil {
+			return fault.Inputf("the arguments do not fit `%s`", strings.TrimSuffix(c.UseLine(), " [flags]"))
+		}
+		return refuseEmpty(c, args)
+	}
+}
+
+// refuseEmpty keeps a script's unset variable from meaning the default, by which `restore --target "$DIR"`
+// would rewind the live data. The flags that choose the project keep the meaning that Compose gives them.
+func refuseEmpty(c *cobra.Command, args []string) (err error) {
+	if slices.Contains(args, "") {
+		return fault.Inputf("an argument is empty")
+	}
+	c.Flags().Visit(func(f *pflag.Flag) {
+		empty := f.Value.Type() == "string" && f.Value.String() == ""
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			empty = slices.Contains(list.GetSlice(), "")
+		}
+		if empty && c.Root().PersistentFlags().Lookup(f.Name) == nil {
+			err = fault.Inputf("--%s is empty; give it a value, or leave it out", f.Name)
+		}
+	})
+	return err
+}
+
+// checkPull rejects an unknown value of --pull.
+func checkPull(policy string) error {
+	if !slices.Contains([]string{"", "always", "missing", "never"}, policy) {
+		return fault.Inputf("--pull is %q, and must be always, missing or never", policy)
+	}
+	return nil
+}
+
+// changing adds the flags of a command that stops a project's containers.
+func (a *app) changing(c *cobra.Command) *cobra.Command { return a.allowing(a.stopping(c)) }
+
+// stopping adds those of them that a stack has too.
+func (a *app) stopping(c *cobra.Command) *cobra.Command {
 	c.Flags().IntVarP(&a.grace, "timeout", "t", 0, "seconds that a container gets to stop (default: its stop_grace_period)")
 	c.Flags().BoolVar(&a.options.NoRestorePoint, "no-restore-point", false, "take no restore point first; asks")
 	c.Flags().Int("wait-timeout", 0, "seconds to wait for health (default 600)")
-	return a.allowing(c)
+	return c
 }
 
 func (a *app) configure(c *cobra.Command) (err error) {
 	o := &a.options
-	o.Report, o.Agent, o.Vault = a.console, os.Getenv("HOLDFAST_AGENT"), os.Getenv("HOLDFAST_VAULT")
-	if o.Vault, err = vaultFolder("HOLDFAST_VAULT", o.Vault); err != nil {
+	o.Report, o.Agent, o.VaultDir = a.console, os.Getenv("HOLDFAST_AGENT"), os.Getenv("HOLDFAST_VAULT")
+	if o.VaultDir, err = vaultFolder("HOLDFAST_VAULT", o.VaultDir); err != nil {
 		return err
 	}
 	if err := a.chooseLineage(c); err != nil {
@@ -168,7 +217,7 @@ func vaultFolder(setting, folder string) (string, error) {
 }
 
 // invocation repeats the flags that chose the project, for the commands that a refusal prints.
-func invocation(o *deploy.Options) []string {
+func invocation(o *session.Options) []string {
 	words := []string{"holdfast"}
 	add := func(flag string, values ...string) {
 		for _, value := range values {

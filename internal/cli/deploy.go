@@ -2,20 +2,23 @@ package cli
 
 import (
 	"context"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/holdfast/holdfast/internal/audit"
 	"github.com/holdfast/holdfast/internal/deploy"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
+	"github.com/holdfast/holdfast/internal/stack"
 )
 
 // deploying makes `plan`, `up` or `rehearse`, which take much the same flags.
-func (a *app) deploying(use, help string, do func(context.Context, deploy.Options, deploy.UpOptions) (*receipt.Receipt, error)) *cobra.Command {
+func (a *app) deploying(use, help string, do func(context.Context, session.Options, deploy.UpOptions) (*receipt.Receipt, error)) *cobra.Command {
 	var up deploy.UpOptions
-	c := a.command(use, cobra.ArbitraryArgs, help, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+	c := a.command(use, cobra.ArbitraryArgs, help, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
 		up.Services = args
 		if up.Rehearse || use == rehearseUse {
 			defer a.watchOver(o)()
@@ -23,12 +26,10 @@ func (a *app) deploying(use, help string, do func(context.Context, deploy.Option
 		return do(ctx, o, up)
 	})
 	c.PreRunE = func(*cobra.Command, []string) error {
-		if !slices.Contains([]string{"", "policy", "always", "missing", "never"}, up.Pull) {
-			return fault.Inputf("--pull is %q, and must be always, missing or never", up.Pull)
-		} else if up.Pull == "policy" {
+		if up.Pull == "policy" {
 			up.Pull = ""
 		}
-		return nil
+		return checkPull(up.Pull)
 	}
 	flags := c.Flags()
 	flags.BoolVar(&up.Build, "build", false, "build images first")
@@ -52,7 +53,14 @@ func (a *app) deploying(use, help string, do func(context.Context, deploy.Option
 func (a *app) plan() *cobra.Command {
 	return a.deploying("plan [SERVICE...]", `Show what up would do or refuse.
 
-It changes nothing and needs no image; it says what it cannot know without one.`, deploy.Plan)
+It changes nothing and needs no image; it says what it cannot know without one.`, func(ctx context.Context, o session.Options, up deploy.UpOptions) (*receipt.Receipt, error) {
+		return orStack(func() (*receipt.Receipt, error) { return deploy.Plan(ctx, o, up) }, func() (*receipt.Receipt, error) {
+			if len(up.Services) > 0 {
+				return &receipt.Receipt{Command: "plan"}, fault.Inputf("a stack is deployed whole, so plan takes no service")
+			}
+			return stack.Plan(ctx, o, stack.UpOptions{Pull: up.Pull, Prune: up.RemoveOrphans, New: up.New})
+		})
+	})
 }
 
 func (a *app) up() *cobra.Command {
@@ -66,9 +74,9 @@ func (a *app) down() *cobra.Command {
 	var down deploy.DownOptions
 	c := a.command("down [SERVICE...]", cobra.ArbitraryArgs, `Remove the containers, and keep the data.
 
-With --volumes it also deletes the volumes that take their name from the project,
-after asking and after a restore point. Volumes with a name: of their own,
-external ones and binds always stay.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+With --volumes it also deletes the volumes that take their name from the
+project, after asking and after a restore point. Volumes with a name: of their
+own, external ones and binds always stay.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
 		down.Services = args
 		return deploy.Down(ctx, o, down)
 	})
@@ -82,8 +90,8 @@ func (a *app) status() *cobra.Command {
 	c := a.command("status", cobra.NoArgs, `Show the owner, the generation and the state of each volume.
 
 It changes nothing. It exits 3, with the ways out, if storage is missing,
-replaced or emptied.`, func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
-		return deploy.Status(ctx, o, maxAge)
+replaced or emptied.`, func(ctx context.Context, o session.Options, _ []string) (*receipt.Receipt, error) {
+		return either(ctx, o, maxAge, audit.Status, stack.Status)
 	})
 	c.PreRunE = func(c *cobra.Command, _ []string) error {
 		if c.Flags().Changed("max-age") && maxAge <= 0 {
@@ -95,17 +103,31 @@ replaced or emptied.`, func(ctx context.Context, o deploy.Options, _ []string) (
 	return c
 }
 
-func (a *app) adopt() *cobra.Command {
+// adopting makes `adopt`, or `stack adopt`, which is for a stack that has no service to be known by.
+func (a *app) adopting(ofStack bool) *cobra.Command {
 	var as string
+	var isNew bool
 	var more deploy.Answers
 	c := a.command("adopt [VOLUME...]", cobra.ArbitraryArgs, `Take over existing data.
 
 With no argument it enrolls and pins all that plain Compose has been using, and
 restarts nothing. With names, it accepts those volumes as they and the file now
-are, and deploys. With --as, it copies one volume of any name, such as an orphan,
-into one of the project's, and deploys; the original stays.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		return deploy.Adopt(ctx, o, volumeNames(args), volumeName(as), resolved(more))
+are, and deploys. With --as, it copies one volume of any name, such as an
+orphan, into one of the project's, and deploys; the original stays.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
+		onStack := func() (*receipt.Receipt, error) {
+			return stack.Adopt(ctx, o, volumeNames(args), volumeName(as), resolved(more), isNew)
+		}
+		if ofStack {
+			return onStack()
+		}
+		return orStack(func() (*receipt.Receipt, error) {
+			return deploy.Adopt(ctx, o, volumeNames(args), volumeName(as), resolved(more))
+		}, onStack)
 	})
+	c.Flags().BoolVar(&isNew, "new", false, "for a stack, say that it has no data but what can be found")
+	if ofStack {
+		c.Long = strings.Replace(c.Long, "plain Compose", "plain Swarm", 1)
+	}
 	c.Flags().StringVar(&as, "as", "", "the project's volume to copy it into")
 	return a.changing(answering(c, &more))
 }
@@ -128,8 +150,11 @@ func (a *app) move() *cobra.Command {
 Edit the Compose file, or rename the folder, first. With no argument all data
 follows. FROM limits it to one volume, bind or SERVICE:/path in a container, or
 is the project's former name. TO is a volume or bind of the project, where the
-files do not imply one. Each copy is verified before its source is retired.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		return deploy.Move(ctx, o, volumeName(arg(args, 0)), volumeName(arg(args, 1)), resolved(more))
+files do not imply one. Each copy is verified before its source is retired.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
+		from, to := volumeName(arg(args, 0)), volumeName(arg(args, 1))
+		return orStack(
+			func() (*receipt.Receipt, error) { return deploy.Move(ctx, o, from, to, resolved(more)) },
+			func() (*receipt.Receipt, error) { return stack.Carry(ctx, o, from, to, resolved(more)) })
 	})
 	return a.changing(answering(c, &more))
 }
@@ -139,8 +164,8 @@ func (a *app) remove() *cobra.Command {
 
 It asks, takes a restore point, and removes the containers that use the volume.
 A bind or an external volume is only let go of. The next up enrolls a fresh one
-if the file still has it.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		return deploy.Remove(ctx, o, volumeNames(args))
+if the file still has it. In a stack, VOLUME@NODE names one node's or an old copy.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
+		return either(ctx, o, volumeNames(args), deploy.Remove, stack.Remove)
 	}))
 }
 
@@ -149,13 +174,15 @@ func (a *app) eject() *cobra.Command {
 	c := a.command("eject", cobra.NoArgs, `Hand the project back to plain Compose, on the same data.
 
 The guard and the keeper go. The volumes and host names that Holdfast chose are
-written to an override file. Restore points stay in the vault.`, func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
+written to an override file. Restore points stay in the vault.`, func(ctx context.Context, o session.Options, _ []string) (*receipt.Receipt, error) {
 		if all {
 			return deploy.EjectAll(ctx, o, deleteVault)
 		} else if deleteVault {
 			return &receipt.Receipt{Command: "eject"}, fault.Inputf("--delete-vault goes with --all")
 		}
-		return deploy.Eject(ctx, o)
+		return orStack(
+			func() (*receipt.Receipt, error) { return deploy.Eject(ctx, o) },
+			func() (*receipt.Receipt, error) { return stack.Eject(ctx, o) })
 	})
 	c.Flags().BoolVar(&all, "all", false, "eject every project, and remove Holdfast from the engine")
 	c.Flags().BoolVar(&deleteVault, "delete-vault", false, "with --all, delete every restore point too")

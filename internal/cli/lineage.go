@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 const (
@@ -34,11 +35,11 @@ reaches it with --lineage dev.`}
 
 func (a *app) rehearse() *cobra.Command {
 	var tidy bool
-	c := a.deploying(rehearseUse, `Try what up would deploy on a clone of the data, while main keeps serving.
+	c := a.deploying(rehearseUse, `Try what up would deploy on a clone, while main keeps serving.
 
 It waits for health, runs --check, reports what changed in the data, and cleans
 up. It exits 1 if the new version fails. The clone has no route out, no external
-network and no Docker socket.`, func(ctx context.Context, o deploy.Options, up deploy.UpOptions) (*receipt.Receipt, error) {
+network and no Docker socket.`, func(ctx context.Context, o session.Options, up deploy.UpOptions) (*receipt.Receipt, error) {
 		if tidy {
 			return deploy.Tidy(ctx, o)
 		}
@@ -114,7 +115,7 @@ func (a *app) chooseLineage(c *cobra.Command) error {
 
 // watchOver starts a process that removes the rehearsal if this one is killed,
 // and returns the function that dismisses it. Without it the next command does that.
-func (a *app) watchOver(o deploy.Options) (dismiss func()) {
+func (a *app) watchOver(o session.Options) (dismiss func()) {
 	self, err := os.Executable()
 	if err != nil || slices.Contains(a.console.Line, "--tidy") {
 		return func() {}

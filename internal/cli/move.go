@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast/holdfast/internal/deploy"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 func (a *app) relocate() *cobra.Command {
@@ -16,7 +17,7 @@ func (a *app) relocate() *cobra.Command {
 HOST is a Docker context or an address such as ssh://user@host. Images, data and
 restore points are copied while it runs. Then it stops, the rest is copied, and it
 starts there. This engine keeps its copy, and refuses to start on it. If a move is
-cut short, run it again.`, func(ctx context.Context, o deploy.Options, _ []string) (*receipt.Receipt, error) {
+cut short, run it again.`, func(ctx context.Context, o session.Options, _ []string) (*receipt.Receipt, error) {
 		what.Accept = volumeNames(what.Accept)
 		return deploy.Relocate(ctx, o, what)
 	})

@@ -10,10 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/holdfast/holdfast/internal/deploy"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/history"
 	"github.com/holdfast/holdfast/internal/offhost"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
+	"github.com/holdfast/holdfast/internal/stack"
 )
 
 const aboutDestinations = `
@@ -32,8 +34,8 @@ func (a *app) reaching(c *cobra.Command) *cobra.Command {
 }
 
 // at runs a command on the destination that text names.
-func (a *app) at(command, text string, do func(deploy.Remote) (*receipt.Receipt, error)) (*receipt.Receipt, error) {
-	var remote deploy.Remote
+func (a *app) at(command, text string, do func(history.Remote) (*receipt.Receipt, error)) (*receipt.Receipt, error) {
+	var remote history.Remote
 	var err error
 	if remote.Address, err = offhost.Parse(text); err == nil {
 		err = a.findPassword(&remote)
@@ -48,7 +50,7 @@ func (a *app) at(command, text string, do func(deploy.Remote) (*receipt.Receipt,
 	return do(remote)
 }
 
-func (a *app) findPassword(remote *deploy.Remote) error {
+func (a *app) findPassword(remote *history.Remote) error {
 	password, source := os.Getenv("HOLDFAST_PASSWORD"), "HOLDFAST_PASSWORD"
 	switch file := cmp.Or(a.passwordFile, os.Getenv("HOLDFAST_PASSWORD_FILE")); {
 	case file != "":
@@ -91,16 +93,18 @@ func (a *app) askPassword(address offhost.Address, fresh bool) (string, error) {
 }
 
 func (a *app) push() *cobra.Command {
-	var what deploy.PushOptions
+	var what history.PushOptions
 	c := a.command("push DEST [POINT...]", cobra.MinimumNArgs(1), `Copy the restore points off the host.
 
 It sends what DEST lacks, with the images that no registry has, and deletes
-nothing. The first push makes the repository. One that is cut off resumes.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
-		return a.at("push", args[0], func(to deploy.Remote) (*receipt.Receipt, error) {
+nothing. The first push makes the repository. One that is cut off resumes.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
+		return a.at("push", args[0], func(to history.Remote) (*receipt.Receipt, error) {
 			if what.Points = args[1:]; what.Bulk && len(what.Points) > 0 {
 				return &receipt.Receipt{Command: "push"}, fault.Inputf("--bulk takes a new point, so it goes with no POINT")
 			}
-			return deploy.Push(ctx, o, to, what)
+			return orStack(
+				func() (*receipt.Receipt, error) { return history.Push(ctx, o, to, what) },
+				func() (*receipt.Receipt, error) { return stack.Push(ctx, o, to, what) })
 		})
 	})
 	c.Flags().BoolVar(&what.Bulk, "bulk", false, "first take a restore point that has the bulk volumes too")
@@ -109,12 +113,16 @@ nothing. The first push makes the repository. One that is cut off resumes.`, fun
 }
 
 func (a *app) pull() *cobra.Command {
-	var what deploy.PullOptions
+	var what history.PullOptions
 	c := a.command("pull DEST [POINT...]", cobra.MinimumNArgs(1), `Fetch a restore point, by default the newest, into the vault.
 
-It changes no volume; restore does that. On a new host it needs no Compose file.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+It changes no volume; restore does that. On a new host it needs no Compose file.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
 		what.Points = args[1:]
-		return a.at("pull", args[0], func(from deploy.Remote) (*receipt.Receipt, error) { return deploy.Pull(ctx, o, from, what) })
+		return a.at("pull", args[0], func(from history.Remote) (*receipt.Receipt, error) {
+			return orStack(
+				func() (*receipt.Receipt, error) { return history.Pull(ctx, o, from, what) },
+				func() (*receipt.Receipt, error) { return stack.Pull(ctx, o, from, what) })
+		})
 	})
 	c.Flags().BoolVar(&what.All, "all", false, "fetch the project's whole history")
 	return a.reaching(c)

@@ -12,17 +12,13 @@ import (
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // pulling adds --pull.
 func pulling(c *cobra.Command, policy *string) *cobra.Command {
 	c.Flags().StringVar(policy, "pull", "", "pull the image: always, missing or never")
-	c.PreRunE = func(*cobra.Command, []string) error {
-		if !slices.Contains([]string{"", "always", "missing", "never"}, *policy) {
-			return fault.Inputf("--pull is %q, and must be always, missing or never", *policy)
-		}
-		return nil
-	}
+	c.PreRunE = func(*cobra.Command, []string) error { return checkPull(*policy) }
 	return c
 }
 
@@ -31,8 +27,9 @@ func (a *app) seal() *cobra.Command {
 	c := a.command("seal SERVICE --tag TAG", cobra.ExactArgs(1), `Make an image that carries a service's storage contract.
 
 It has the service's command, a guard that refuses to start without a volume at
-each path that holds data, and a report of those paths for run. No data, host path
-or environment value travels. The image is pulled or built first if need be.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+each path that holds data, and a report of those paths for run. No data, host
+path or environment value travels. The image is pulled or built first if need
+be.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
 		what.Service = args[0]
 		return deploy.Seal(ctx, o, what)
 	})
@@ -48,10 +45,10 @@ func (a *app) run() *cobra.Command {
 
 The project is named by -p, or else after the image, so a newer tag redeploys it
 on the same data; give the same flags each time. With -p NAME, status, down,
-snapshot, restore and rollback then work from any folder. With no IMAGE it deploys
-what the project last ran, with any flags on top.
+snapshot, restore and rollback then work from any folder. With no IMAGE it
+deploys what the project last ran, with any flags on top.
 
-Here --env-file holds variables for the container, as for docker run.`, func(ctx context.Context, o deploy.Options, args []string) (*receipt.Receipt, error) {
+Here --env-file holds variables for the container, as for docker run.`, func(ctx context.Context, o session.Options, args []string) (*receipt.Receipt, error) {
 		var hidden []string
 		a.console.Line, hidden = withoutValues(a.console.Line, what.Env)
 		what.Image, what.Named, what.EnvFiles, what.Answers = arg(args, 0), o.Files.Name != "", o.Files.EnvFiles, resolved(what.Answers)

@@ -1,11 +1,12 @@
 package compile
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ const extension = "x-holdfast"
 type choice struct {
 	Class  plan.Class `json:"class"`
 	Shared bool       `json:"shared"`
+	// Storage is "shared" if every node of a swarm reaches the same files.
+	Storage string `json:"storage"`
 }
 
 // serviceChoice is x-holdfast on a service: paths in its containers, by class.
@@ -39,15 +42,27 @@ func decode[T choice | serviceChoice](extensions types.Extensions) (T, error) {
 		}
 	}
 	text, err := json.Marshal(extensions[extension])
+	var given map[string]any
 	if err == nil {
-		strict := json.NewDecoder(bytes.NewReader(text))
-		strict.DisallowUnknownFields()
-		err = strict.Decode(&value)
+		err = cmp.Or(json.Unmarshal(text, &value), json.Unmarshal(text, &given))
+	}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		if err == nil && !slices.Contains(keysOf[T](), key) { // the decoder would take any case
+			err = fmt.Errorf("unknown key %q", key)
+		}
 	}
 	if err != nil {
-		return value, fmt.Errorf("%s takes class and shared on a volume or mount, and lists of paths under data, source, bulk and ephemeral on a service: %w", extension, err)
+		return value, fmt.Errorf("%s takes class, shared and storage on a volume or mount, and lists of paths under data, source, bulk and ephemeral on a service: %w", extension, err)
 	}
 	return value, nil
+}
+
+// keysOf lists a choice's keys. docs/x-holdfast.schema.json must have the same.
+func keysOf[T choice | serviceChoice]() (keys []string) {
+	for field := range reflect.TypeFor[T]().Fields() {
+		keys = append(keys, field.Tag.Get("json"))
+	}
+	return keys
 }
 
 // resembles reports whether text has the letters of word, in any order or case,
@@ -95,6 +110,8 @@ func decodeChoice(extensions types.Extensions) (choice, error) {
 	c, err := decode[choice](extensions)
 	if err == nil && c.Class != "" && !c.Class.Durable() && c.Class != plan.Ephemeral {
 		err = fmt.Errorf("%s: class is %q, and must be data, source, bulk or ephemeral", extension, c.Class)
+	} else if err == nil && c.Storage != "" && c.Storage != "shared" && c.Storage != "local" {
+		err = fmt.Errorf("%s: storage is %q, and must be shared or local", extension, c.Storage)
 	}
 	return c, err
 }

@@ -1,6 +1,7 @@
 package compile
 
 import (
+	"cmp"
 	"path"
 
 	"github.com/holdfast/holdfast/internal/plan"
@@ -9,7 +10,7 @@ import (
 // clearedAtBoot reports whether a path is temporary by its place. A project
 // that itself lives in /tmp is as temporary as its author meant it to be.
 func (c *compiler) clearedAtBoot(p string) bool {
-	return plan.IsRuntime(p) || plan.Within(p, "/tmp") && !plan.Within(c.Root, "/tmp")
+	return plan.IsRuntime(p) || plan.Within(p, "/tmp") && !plan.Within(cmp.Or(c.Folder, c.Root), "/tmp")
 }
 
 func (c *compiler) bind(source string, mustExist bool) plan.Volume {

@@ -23,6 +23,8 @@ type Input struct {
 	Project  *types.Project
 	Root     string
 	Explicit bool
+	// Folder has the files of a stack's part, whose Root is no folder.
+	Folder string
 	// Lineage is empty for main. Cloned is as in the plan.
 	Lineage string
 	Cloned  bool

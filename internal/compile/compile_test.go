@@ -102,7 +102,7 @@ func TestBadChoicesAreBadInput(t *testing.T) {
 		{volume: "x-holdfast: {klass: bulk}", want: `"klass"`},
 		{volume: "x-holdfast: {class: blk}", want: `"blk"`},
 		{volume: "x-holdfast: {class: input}", want: `"input"`},
-		{volume: "x-holdfast: bulk", want: "takes class and shared"},
+		{volume: "x-holdfast: bulk", want: "takes class, shared and storage"},
 		{volume: "x-holdfast: {shared: maybe}", want: "shared"},
 		{volume: "x-holdfsat: {class: bulk}", want: "x-holdfsat"},
 		{volume: "x-hold-fast: {class: bulk}", want: "x-hold-fast"},

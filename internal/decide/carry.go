@@ -124,7 +124,7 @@ func (d *deployer) carryAsTold() error {
 		return nil
 	}
 	to, err := d.destination()
-	if _, _, inLayer := splitLayerPath(d.in.From); err != nil || inLayer {
+	if _, _, inLayer := SplitLayerPath(d.in.From); err != nil || inLayer {
 		return err
 	}
 	from := plan.Named(d.in.From)

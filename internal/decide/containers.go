@@ -8,6 +8,8 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 )
 
+const storageChanged = "its storage changed"
+
 func (d *deployer) planContainers() {
 	byService := map[string][]facts.Container{}
 	successors := sync.OnceValue(d.successors)
@@ -30,6 +32,10 @@ func (d *deployer) planContainers() {
 	}
 	for _, s := range d.Plan.Services {
 		containers := byService[s.Name]
+		if d.in.Scheduled != nil {
+			d.Services = append(d.Services, d.planTasks(&s, containers))
+			continue
+		}
 		step := ServiceStep{Name: s.Name, Action: Keep, Reason: reasons[s.Name]}
 		restarts := slices.ContainsFunc(s.DependsOn, func(dep plan.Dependency) bool { return dep.Restart && reasons[dep.Service] != "" })
 		switch {
@@ -101,7 +107,7 @@ func (d *deployer) whyReplace(s *plan.Service, byService map[string][]facts.Cont
 
 func (d *deployer) outdated(s *plan.Service, c facts.Container) string {
 	token := d.Plan.Token(s, c.Replica)
-	rescued, _, inLayer := splitLayerPath(d.in.From)
+	rescued, _, inLayer := SplitLayerPath(d.in.From)
 	switch {
 	case s.ImageID != "" && c.ImageID != s.ImageID || s.ImageID == "" && c.Image != s.Image:
 		return "its image changed"
@@ -114,12 +120,12 @@ func (d *deployer) outdated(s *plan.Service, c facts.Container) string {
 	case token != "" && c.Token == "":
 		return "it has no guard yet"
 	case s.ImageID != "" && token != c.Token || MissingMount(d.Plan, s, c) != nil:
-		return "its storage changed"
+		return storageChanged
 	}
 	for _, m := range s.MountsOf(c.Replica) {
 		// A running container still has the folder that the bind led to when it started.
 		if m.Source.Kind == plan.KindBind && d.Plan.Volume(m.Source).Class.Durable() && d.Book.Record(m.Source).Live() && d.Volumes[m.Source] != Keep {
-			return "its storage changed"
+			return storageChanged
 		}
 	}
 	return ""

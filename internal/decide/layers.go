@@ -38,7 +38,7 @@ func (d *deployer) successors() map[string]*plan.Service {
 }
 
 func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.LayerFile) {
-	service, asked, _ := splitLayerPath(d.in.From)
+	service, asked, _ := SplitLayerPath(d.in.From)
 	its := func(service string) bool { return service == c.Service || s != nil && service == s.Name }
 	if to, err := d.destination(); its(service) && d.in.To != "" && err == nil && d.rescueAsTold(c, f, asked, to) {
 		return
@@ -78,7 +78,7 @@ func (d *deployer) checkLayerFile(c facts.Container, s *plan.Service, f facts.La
 		}
 	}
 	wanted := d.wants(func(name string) bool {
-		service, _, inLayer := splitLayerPath(name)
+		service, _, inLayer := SplitLayerPath(name)
 		// The log of a database that was bound as a single file follows that file.
 		return inLayer && its(service) || name == mainFile(hostPath(place))
 	})

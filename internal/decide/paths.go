@@ -288,8 +288,17 @@ func (d *deployer) offerCarry(s *plan.Service, sh shift, to plan.Place, there fa
 	} else if there.Root.Type == mark.Folder && !d.intoItself(carry) && !d.swapped(carry) {
 		refusal.WaysOut = d.clearing(to, fault.Run("", "mv", sh.Source.Name))
 	}
-	refusal.WaysOut = append(refusal.WaysOut,
-		fault.Run("If an override file, a variable or the image is wrong, put it right, then", "up"),
-		fault.Run("To go on without the old data (it is kept)", "adopt", sh.Source.Name))
+	correct := fault.Run("If an override file, a variable or the image is wrong, put it right, then", "up")
+	// A slip in a mount's target leaves the image's own VOLUME bare, and that is the likelier cause.
+	i := slices.IndexFunc(s.Mounts, func(m plan.Mount) bool { return m.Source == sh.Source && m.Target != sh.oldPath })
+	if i >= 0 && sh.cause == "" && d.Plan.Volume(to.Source).Origin == plan.FromImage && !sh.volume.Origin.Unnamed() {
+		refusal.Cause = fmt.Sprintf("service %s would mount %s at another path than the one where its image keeps data", s.Name, sh.Source)
+		refusal.Found = "it at " + s.Mounts[i].Target
+		correct.When = "If the path is wrong, put it right, then"
+		refusal.WaysOut = slices.Insert(refusal.WaysOut, 0, correct)
+	} else {
+		refusal.WaysOut = append(refusal.WaysOut, correct)
+	}
+	refusal.WaysOut = append(refusal.WaysOut, fault.Run("To go on without the old data (it is kept)", "adopt", sh.Source.Name))
 	d.refuse(refusal)
 }

@@ -48,7 +48,7 @@ func (d *deployer) recallMounts(s *plan.Service) {
 		}
 	}
 	for _, name := range d.named() {
-		service, dir, inLayer := splitLayerPath(name)
+		service, dir, inLayer := SplitLayerPath(name)
 		if _, mounted := plan.Resolve(s.Mounts, dir); inLayer && service == s.Name && !mounted {
 			d.addUnnamed(s, dir, plan.Rescued)
 		}
@@ -66,8 +66,8 @@ func (d *deployer) addUnnamed(s *plan.Service, target string, origin plan.Origin
 	}
 }
 
-// splitLayerPath reads SERVICE:/path.
-func splitLayerPath(text string) (service, p string, ok bool) {
+// SplitLayerPath reads SERVICE:/path.
+func SplitLayerPath(text string) (service, p string, ok bool) {
 	service, p, ok = strings.Cut(text, ":")
 	return service, path.Clean(p), ok && path.IsAbs(p) && !strings.Contains(service, "/")
 }

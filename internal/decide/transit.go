@@ -40,7 +40,7 @@ func inTransit(w *World, who Claimant, power Power) *fault.Refusal {
 	case t.Stage == ledger.Left:
 		return HasLeft(w.Book)
 	case t.Stage == ledger.Arriving && t.ID != "":
-		return IsArriving(w.Book)
+		return stillArriving(w.Book)
 	case t.Stage == ledger.Arriving:
 		return &fault.Refusal{
 			Code: fault.Unrecovered, Subject: w.Project, Cause: fmt.Sprintf("the recovery of project %s was cut short", w.Project),
@@ -109,8 +109,8 @@ func Occupied(v plan.Volume) fault.Refusal {
 	}
 }
 
-// IsArriving is the refusal on the new side of a move that is not finished.
-func IsArriving(book *ledger.Book) *fault.Refusal {
+// stillArriving is the refusal on the new side of a move that is not finished.
+func stillArriving(book *ledger.Book) *fault.Refusal {
 	t := book.Transit()
 	return &fault.Refusal{
 		Code: fault.Arriving, Subject: book.Project,

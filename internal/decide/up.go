@@ -54,6 +54,8 @@ type Input struct {
 	MissingNetworks []string
 	// ChangedNetworks maps the id of each network that is made anew to its name.
 	ChangedNetworks map[string]string
+	// Scheduled is nil but for a part of a stack. It has the digest of each Swarm service's settings.
+	Scheduled map[string]string
 }
 
 // Action is what happens to a service or a volume.

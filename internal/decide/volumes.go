@@ -166,7 +166,13 @@ func (d *deployer) checkNew(v plan.Volume, r *enroll.Record) Action {
 	}
 	found, exists := d.World.Volumes[v.Source.Name]
 	if exists && !d.in.Adopt && !d.accepts(v) && !slices.Contains(d.in.Rewind, v.Source) {
-		d.refuse(enroll.NotOurs(v.Source))
+		refusal := enroll.NotOurs(v.Source)
+		if v.Key != "" && found.Project != d.Project {
+			refusal.WaysOut = append(refusal.WaysOut, fault.WayOut{
+				When: "If not, to leave it alone", Edit: fmt.Sprintf("volumes:\n  %s:\n    name: %s-%.4s", v.Key, v.Source.Name, plan.Digest(d.Plan.Root)), Args: []string{"up"},
+			})
+		}
+		d.refuse(refusal)
 	} else if exists && found.Options != v.Options {
 		d.note("%s was created with other driver options than the file has now; it stays as it is", v.Source)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/agent"
+	"github.com/holdfast/holdfast/internal/capture"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/enroll"
@@ -14,6 +15,7 @@ import (
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // Answers settle further refusals in one run of `mv` or `adopt`.
@@ -25,14 +27,14 @@ type Answers struct {
 // Adopt enrolls the project's existing storage as it is, and restarts nothing.
 // Given names, it accepts those volumes as they and the file now are, and deploys.
 // Given as too, it copies the one named volume into that one of the project's.
-func Adopt(ctx context.Context, o Options, names []string, as string, more Answers) (*receipt.Receipt, error) {
-	return run(ctx, o, "adopt", func(s *session) error {
+func Adopt(ctx context.Context, o session.Options, names []string, as string, more Answers) (*receipt.Receipt, error) {
+	return run(ctx, o, "adopt", func(s *command) error {
 		if as != "" && len(names) != 1 {
 			return fault.Inputf("--as needs exactly one volume to copy")
 		} else if len(names) == 0 && len(more.Carry)+len(more.Accept) > 0 {
 			return fault.Inputf("--carry and --accept go with a volume's name")
 		}
-		if err := s.open(ctx, engine.Selection{}); err != nil {
+		if err := s.Open(ctx, engine.Selection{}); err != nil {
 			return err
 		}
 		r := s.rolloutOfFiles(UpOptions{})
@@ -55,9 +57,9 @@ func Adopt(ctx context.Context, o Options, names []string, as string, more Answe
 
 // checkNames makes sure that each accepted name means something.
 func (r *rollout) checkNames() error {
-	known := slices.Concat(r.compiled.Volumes, r.liveVolumes(), cmp.Or(r.book().Current(), r.compiled).Volumes)
+	known := slices.Concat(r.Compiled.Volumes, r.LiveVolumes(), cmp.Or(r.Book().Current(), r.Compiled).Volumes)
 	for _, name := range r.intent.Accept {
-		mounted := slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Uses(plan.Named(name)) || c.Uses(plan.Bound(name)) })
+		mounted := slices.ContainsFunc(r.World.Own(), func(c facts.Container) bool { return c.Uses(plan.Named(name)) || c.Uses(plan.Bound(name)) })
 		if !mounted && !slices.ContainsFunc(known, func(v plan.Volume) bool { return decide.Names(name, v) }) {
 			return fault.Inputf("%s is not one of the project's volumes; to copy it into one, add --as VOLUME", name)
 		}
@@ -71,38 +73,44 @@ func barsAdoption(r fault.Refusal) bool {
 }
 
 func (r *rollout) adopt(ctx context.Context) error {
-	if err := r.lock(ctx, outfit{gate: true, volumes: r.compiled.Volumes}); err != nil {
+	if err := r.Lock(ctx, session.Outfit{Gate: true, Volumes: r.Compiled.Volumes}); err != nil {
 		return err
 	}
-	if book := r.book(); book != nil && book.Damage != "" {
-		if err := agent.SetAside.Do(ctx, r.vault.Client, r.name); err != nil {
+	if book := r.Book(); book != nil && book.Damage != "" {
+		if err := agent.SetAside.Do(ctx, r.Vault.Client, r.Name); err != nil {
 			return err
 		}
-		r.note("the damaged ledger was moved to %s/aside", r.host.VaultPath())
+		r.Note("the damaged ledger was moved to %s/aside", r.Host.VaultPath())
 	}
-	if err := r.take(ctx, r.power, outfit{}); err != nil {
+	if err := r.take(ctx, r.power, session.Outfit{}); err != nil {
 		return err
 	}
-	r.images = r.runningImages()
-	if err := r.compile(ctx); err != nil {
+	r.Images = r.runningImages()
+	if err := r.Compile(ctx); err != nil {
 		return err
 	}
-	if err := r.decide(ctx); r.Deployment == nil || !refused(err) && err != nil {
+	if err := r.decide(ctx); r.Deployment == nil || !session.Refused(err) && err != nil {
 		return err
 	} else if barred := decide.Filter(r.Refusals, barsAdoption); len(barred) > 0 {
 		return fault.Refusals(barred)
 	}
 	r.onlyAsFound()
-	if err := r.own(ctx); err != nil {
+	if err := r.Meet(ctx, session.Decided); err != nil {
+		return err
+	}
+	if err := r.Own(ctx); err != nil {
 		return err
 	}
 	if err := r.enroll(ctx); err != nil {
 		return err
 	}
+	if err := r.checkShared(ctx); err != nil {
+		return err
+	}
 	if err := r.recordAsRunning(ctx); err != nil {
 		return err
 	}
-	r.remember(ctx, r.name, true)
+	r.Remember(ctx, r.Name, true)
 	r.describeAdoption()
 	return nil
 }
@@ -110,7 +118,7 @@ func (r *rollout) adopt(ctx context.Context) error {
 // onlyAsFound cuts the decision down to the storage that is there.
 func (r *rollout) onlyAsFound() {
 	r.Enroll = decide.Filter(r.Enroll, func(e enroll.Request) bool {
-		return e.AsFound && r.world.Surveys[plan.Place{Source: e.Volume.Source}].Presence == facts.Present
+		return e.AsFound && r.World.Surveys[plan.Place{Source: e.Volume.Source}].Presence == facts.Present
 	})
 	r.MakeFolders, r.Temporary = nil, nil
 	for i, e := range r.Enroll {
@@ -123,8 +131,8 @@ func (r *rollout) onlyAsFound() {
 
 func (r *rollout) runningImages() map[string]string {
 	images := map[string]string{}
-	for _, c := range r.world.Own() {
-		if s := r.compiled.Service(c.Service); s != nil {
+	for _, c := range r.World.Own() {
+		if s := r.Compiled.Service(c.Service); s != nil {
 			images[s.Image] = c.ImageID
 		}
 	}
@@ -135,38 +143,38 @@ func (r *rollout) runningImages() map[string]string {
 // the next deploy has something to go back to. Its settings are the file's,
 // which is the best that can be known.
 func (r *rollout) recordAsRunning(ctx context.Context) error {
-	book := r.book()
-	if book.Plan != nil && book.Owner.Outcome != ledger.New || !r.intent.Adopt && !slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Settings == "" }) {
+	book := r.Book()
+	if book.Plan != nil && book.Owner.Outcome != ledger.New || !r.intent.Adopt && !slices.ContainsFunc(r.World.Own(), func(c facts.Container) bool { return c.Settings == "" }) {
 		return nil
 	}
 	running := r.Plan.Only(plan.Names(r.Plan.Active()))
-	for _, c := range r.world.Own() {
+	for _, c := range r.World.Own() {
 		if s := running.Service(c.Service); s != nil {
 			s.ImageID = c.ImageID
 		}
 	}
-	if err := r.publish(ctx, running); err != nil {
+	if err := r.publish(ctx, r.source.Presumed(), running); err != nil {
 		return err
 	}
-	err := r.updateOwner(ctx, func(o *ledger.Owner) { o.Generation, o.Outcome = o.Generation+1, ledger.Adopted })
+	err := r.UpdateOwner(ctx, func(o *ledger.Owner) { o.Generation, o.Outcome = o.Generation+1, ledger.Adopted })
 	if err == nil {
 		book.Plan, book.Next = running, nil
-		r.saveImages(ctx, running)
+		capture.SaveImages(ctx, r.Session, running)
 	}
 	return err
 }
 
 func (r *rollout) describeAdoption() {
-	r.out.Changed = len(r.Enroll) > 0
+	r.Out.Changed = len(r.Enroll) > 0
 	for _, e := range r.Enroll {
-		entry := describeRecord(*r.book().Record(e.Volume.Source))
+		entry := session.DescribeRecord(*r.Book().Record(e.Volume.Source))
 		entry.Action = string(decide.Enroll)
-		r.out.Volumes = append(r.out.Volumes, entry)
+		r.Out.Volumes = append(r.Out.Volumes, entry)
 	}
 	for _, refusal := range r.Refusals {
 		if refusal.Code != fault.NotEnrolled {
-			r.note("`up` will refuse, and say what to do: %s", refusal.Cause)
+			r.Note("`up` will refuse, and say what to do: %s", refusal.Cause)
 		}
 	}
-	r.out.WaysOut = []fault.WayOut{fault.Run("To add the guard, which restarts the services that have data", "up")}
+	r.Out.WaysOut = []fault.WayOut{fault.Run("To add the guard, which restarts the services that have data", "up")}
 }

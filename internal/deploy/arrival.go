@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast/holdfast/internal/mark"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // arrival gives an engine a project's generation and volumes from elsewhere, for
@@ -42,15 +43,15 @@ const (
 )
 
 // newArrival decides on the volumes of a generation, and changes nothing.
-func (s *session) newArrival(ctx context.Context, project *engine.Project, generation *plan.Plan, expected []point.Volume) (*arrival, error) {
+func (s *command) newArrival(ctx context.Context, project *engine.Project, generation *plan.Plan, expected []point.Volume) (*arrival, error) {
 	wanted := generation.Only(plan.Names(generation.Services))
-	r := &rollout{session: s, power: decide.Receive, source: project.Only(plan.Names(wanted.Services)), wanted: wanted, intent: decide.Intent{Exact: true}}
+	r := &rollout{command: s, power: decide.Receive, source: project.Only(plan.Names(wanted.Services)), wanted: wanted, intent: decide.Intent{Exact: true}}
 	r.rewind = &rewind{files: map[plan.Source]bool{}}
 	a := &arrival{rollout: r, kin: func(plan.Volume, facts.Survey) kinship { return unrelated }}
 	for _, v := range expected {
 		if wanted.Volume(v.Source) == nil {
 			if v.Options != "" || v.Origin == plan.External || !v.Class.Durable() {
-				s.note("%s is left behind: no service mounts it", v.Source)
+				s.Note("%s is left behind: no service mounts it", v.Source)
 				continue
 			}
 			wanted.Volumes = append(wanted.Volumes, v.Volume)
@@ -65,7 +66,7 @@ func (s *session) newArrival(ctx context.Context, project *engine.Project, gener
 		}
 	}
 	err := r.decide(ctx)
-	if r.Deployment == nil || err != nil && !refused(err) {
+	if r.Deployment == nil || err != nil && !session.Refused(err) {
 		return nil, err
 	}
 	unexpected := func(name string) bool { return slices.Contains(r.intent.Accept, name) }
@@ -95,22 +96,22 @@ func (a *arrival) sort(ctx context.Context) error {
 	var questions []facts.Question
 	for _, v := range a.expected {
 		place := plan.Place{Source: v.Source}
-		if len(a.host.Existing([]plan.Source{v.Source})) == 0 {
+		if len(a.Host.Existing([]plan.Source{v.Source})) == 0 {
 			if place.Source = plan.Bound(v.Backing); v.Backing == "" {
 				continue
 			}
 		}
-		if places[v.Source] = place; a.world.Surveys[place].Presence == "" {
+		if places[v.Source] = place; a.World.Surveys[place].Presence == "" {
 			questions = append(questions, facts.Question{Place: place})
 		}
 	}
-	if err := a.provide(ctx, decide.Needs{Surveys: questions}); err != nil {
+	if err := a.Provide(ctx, decide.Needs{Surveys: questions}); err != nil {
 		return err
 	}
 	a.occupied = nil
 	for _, v := range a.expected {
 		place, visible := places[v.Source]
-		switch seen := a.world.Surveys[place]; {
+		switch seen := a.World.Surveys[place]; {
 		case slices.Contains(a.copies, v.Source), !visible && v.Options != "":
 		case a.isCopy(v.Source, seen):
 			a.copies = append(a.copies, v.Source)
@@ -126,7 +127,7 @@ func (a *arrival) sort(ctx context.Context) error {
 
 // isCopy reports whether storage is what an unfinished arrival has been filling, or what a move left behind.
 func (a *arrival) isCopy(source plan.Source, seen facts.Survey) bool {
-	t, record := a.book().Transit(), a.book().Record(source)
+	t, record := a.Book().Transit(), a.Book().Record(source)
 	return t.Barred() && slices.Contains(t.Copied, source.ID()) && record.Live() && record.Identity.Matches(seen.Root)
 }
 
@@ -139,38 +140,38 @@ func sourceIDs(sources []plan.Source) (ids []string) {
 
 // receive bars the project, makes the generation the current one, and enrolls its volumes.
 func (a *arrival) receive(ctx context.Context, t ledger.Transit, identify func(*ledger.Owner)) error {
-	if err := a.begin(ctx); err != nil {
+	if err := a.Begin(ctx); err != nil {
 		return err
 	}
 	t.Stage, t.Copied = ledger.Arriving, sourceIDs(a.copies)
-	err := a.updateOwner(ctx, func(o *ledger.Owner) {
+	err := a.UpdateOwner(ctx, func(o *ledger.Owner) {
 		o.Transit, o.Outcome, o.Failing, o.RolledBack = t, ledger.New, false, ""
 		identify(o)
 	})
 	if err != nil {
 		return err
 	}
-	a.out.Changed = true
+	a.Out.Changed = true
 	a.Report.Step("arriving")
 	generation := a.wanted.Only(plan.Names(a.wanted.Services))
-	if err := a.publish(ctx, generation); err != nil {
+	if err := a.publish(ctx, a.source, generation); err != nil {
 		return err
 	}
-	if err := a.updateOwner(ctx, func(o *ledger.Owner) { o.Generation++ }); err != nil {
+	if err := a.UpdateOwner(ctx, func(o *ledger.Owner) { o.Generation++ }); err != nil {
 		return err
 	}
-	a.book().Plan, a.book().Next = generation, nil
+	a.Book().Plan, a.Book().Next = generation, nil
 	if err := a.enroll(ctx); err != nil {
 		return err
 	}
 	if err := a.sort(ctx); err != nil {
 		return err
 	}
-	if err := a.updateOwner(ctx, func(o *ledger.Owner) { o.Transit.Copied = sourceIDs(a.copies) }); err != nil {
+	if err := a.UpdateOwner(ctx, func(o *ledger.Owner) { o.Transit.Copied = sourceIDs(a.copies) }); err != nil {
 		return err
 	}
-	a.remember(ctx, a.name, true)
-	return a.update(ctx, func(r enroll.Record) enroll.Record {
+	a.Remember(ctx, a.Name, true)
+	return a.Update(ctx, func(r enroll.Record) enroll.Record {
 		if source := r.Volume.Source; slices.Contains(a.intent.Rewind, source) {
 			r = decide.Attach(r, generation)
 			if r.Work, r.Rested = nil, true; slices.Contains(a.copies, source) {
@@ -184,17 +185,17 @@ func (a *arrival) receive(ctx context.Context, t ledger.Transit, identify func(*
 // aim makes targets of the copies that a point holds intact.
 func (a *arrival) aim(w *rewind) {
 	a.rewind, w.targets = w, nil
-	for _, v := range w.manifest.Volumes {
+	for _, v := range w.Manifest.Volumes {
 		if slices.Contains(a.copies, v.Source) && !v.Broken {
-			tree := agent.Tree{Source: v.Source, Name: v.Name(), Spare: a.nested(v.Volume, a.liveVolumes())}
-			w.targets = append(w.targets, agent.Rewind{Project: a.name, Snapshot: w.point.ID, Tree: tree})
+			tree := agent.Tree{Source: v.Source, Name: v.Name(), Spare: a.Nested(v.Volume, a.LiveVolumes())}
+			w.targets = append(w.targets, agent.Rewind{Project: a.Name, Snapshot: w.Point.ID, Tree: tree})
 		}
 	}
 }
 
 // checkFit refuses a point that does not fit on the volumes' disks.
 func (a *arrival) checkFit(ctx context.Context) error {
-	worker, err := a.host.Require(ctx, a.need(host.Write, a.copies...))
+	worker, err := a.Host.Require(ctx, a.Need(host.Write, a.copies...))
 	if err != nil {
 		return err
 	}
@@ -214,63 +215,65 @@ func (a *arrival) fill(ctx context.Context) error {
 	if err := a.doWork(ctx); err != nil {
 		return err
 	}
-	return a.updateOwner(ctx, func(o *ledger.Owner) { o.Transit.Point = a.rewind.point.ID })
+	return a.UpdateOwner(ctx, func(o *ledger.Owner) { o.Transit.Point = a.rewind.Point.ID })
 }
 
 // arrive lets the project start on this engine.
-func (s *session) arrive(ctx context.Context, outcome ledger.Outcome) error {
-	if err := s.updateOwner(ctx, func(o *ledger.Owner) { o.Transit.Stage, o.Outcome = ledger.Arrived, outcome }); err != nil {
+func (s *command) arrive(ctx context.Context, outcome ledger.Outcome) error {
+	if err := s.UpdateOwner(ctx, func(o *ledger.Owner) { o.Transit.Stage, o.Outcome = ledger.Arrived, outcome }); err != nil {
 		return err
 	}
 	s.Report.Step("arrived")
-	return s.admitCurrent(ctx)
+	return s.AdmitCurrent(ctx)
 }
 
 // receiveImages gives the engine a generation's images, and their names where those are free.
 // One that neither the vault nor a registry has is left to fallback.
-func (s *session) receiveImages(ctx context.Context, w *rewind, catalog point.Catalog, fallback func(plan.Service, error) error) error {
-	for _, service := range s.book().Plan.Services {
+func (s *command) receiveImages(ctx context.Context, w *rewind, catalog point.Catalog, fallback func(plan.Service, error) error) error {
+	for _, service := range s.Book().Plan.Services {
 		if service.Image == "" {
 			continue
 		}
-		err := s.recoverImages(ctx, &plan.Plan{Services: []plan.Service{service}}, catalog, w.manifest.Digests)
-		if refused(err) {
+		err := s.recoverImages(ctx, &plan.Plan{Services: []plan.Service{service}}, catalog, w.Manifest.Digests)
+		if session.Refused(err) {
 			err = fallback(service, err)
 		}
 		if err != nil {
 			return err
 		}
-		images, err := s.engine.Images(ctx, []string{service.Image, service.ImageID})
+		images, err := s.Engine.Images(ctx, []string{service.Image, service.ImageID})
 		switch named := images[service.Image]; {
 		case err != nil:
 			return err
 		case images[service.ImageID] == nil || strings.Contains(service.Image, "@"):
 		case named == nil:
-			if err := s.engine.Tag(ctx, service.ImageID, service.Image); err != nil {
+			if err := s.Engine.Tag(ctx, service.ImageID, service.Image); err != nil {
 				return fmt.Errorf("name the image of %s: %w", service.Name, err)
 			}
 		case named.ID != service.ImageID:
-			s.note("%s is another image on %s than service %s ran, and `up` would deploy that one", service.Image, s.engine.Address(), service.Name)
+			s.Note("%s is another image on %s than service %s ran, and `up` would deploy that one", service.Image, s.Engine.Address(), service.Name)
 		}
 	}
 	return nil
 }
 
 // launch starts what ran when a point was taken, on volumes that have its data already.
-func (s *session) launch(ctx context.Context, w *rewind) error {
-	project, _, err := s.deployed(ctx, s.book().Owner.Generation)
+func (s *command) launch(ctx context.Context, w *rewind) error {
+	project, _, err := s.Deployed(ctx, s.Book().Owner.Generation)
 	if err != nil {
 		return err
 	}
 	w.targets = nil
-	r := &rollout{session: s, power: decide.Receive, rewind: w, fresh: true, intent: decide.Intent{Exact: true}}
-	r.wanted = w.manifest.Plan.Only(w.manifest.Running)
+	r := &rollout{command: s, power: decide.Receive, rewind: w, fresh: true, intent: decide.Intent{Exact: true}}
+	if r.wanted = w.Manifest.Plan.Only(w.Manifest.Running); s.Part != nil {
+		r.wanted = w.Manifest.Plan.Only(plan.Names(w.Manifest.Plan.Active()))
+	}
 	r.source = project.Only(plan.Names(r.wanted.Services))
 	if len(r.wanted.Services) == 0 {
-		return s.updateOwner(ctx, func(o *ledger.Owner) { o.Outcome = ledger.Down })
+		return s.UpdateOwner(ctx, func(o *ledger.Owner) { o.Outcome = ledger.Down })
 	}
-	clear(s.world.Surveys)
-	if err := s.refresh(ctx); err != nil {
+	clear(s.World.Surveys)
+	if err := s.Refresh(ctx); err != nil {
 		return err
 	}
 	if err := r.decide(ctx); err != nil {
@@ -283,10 +286,10 @@ func (s *session) launch(ctx context.Context, w *rewind) error {
 }
 
 // openByID opens a point that the ledger names.
-func (s *session) openByID(ctx context.Context, id string) (*rewind, error) {
-	catalog, err := s.catalog(ctx)
+func (s *command) openByID(ctx context.Context, id string) (*rewind, error) {
+	catalog, err := s.Catalog(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.openPoint(ctx, catalog, id)
+	return s.openRewind(ctx, catalog, id)
 }

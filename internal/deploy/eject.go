@@ -21,12 +21,13 @@ import (
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // Eject hands the project back to plain Compose, on the same data. Its restore points stay.
-func Eject(ctx context.Context, o Options) (*receipt.Receipt, error) {
-	return run(ctx, o, "eject", func(s *session) error {
-		if err := s.findManaged(ctx); err != nil {
+func Eject(ctx context.Context, o session.Options) (*receipt.Receipt, error) {
+	return run(ctx, o, "eject", func(s *command) error {
+		if err := s.FindManaged(ctx); err != nil {
 			return err
 		}
 		return s.eject(ctx, decide.Discard)
@@ -52,14 +53,14 @@ type overrideVolume struct {
 }
 
 // overrideFor returns the override's text, or "" if none is needed.
-func (s *session) overrideFor(p *plan.Plan) (string, error) {
+func (s *command) overrideFor(p *plan.Plan) (string, error) {
 	o := override{Services: map[string]overrideService{}, Volumes: map[string]overrideVolume{}}
 	for _, service := range p.Services {
 		var entry overrideService
 		if service.Scale == 1 && !service.OwnHostname {
 			entry.Hostname = service.Hostname(1)
 		}
-		for _, r := range s.book().Live() {
+		for _, r := range s.Book().Live() {
 			for _, use := range r.Uses {
 				if use.Service != service.Name || use.Mount.Replica != 1 {
 					continue
@@ -93,7 +94,7 @@ func (s *session) overrideFor(p *plan.Plan) (string, error) {
 
 // writeOverride puts the override where Compose finds it by itself, as a further
 // document of the file that may be there. With files named by -f there is no such place.
-func (s *session) writeOverride(project *engine.Project, text string) error {
+func (s *command) writeOverride(project *engine.Project, text string) error {
 	paths := project.Paths()
 	isOverride := func(p string) bool { return strings.Contains(filepath.Base(p), "compose.override.") }
 	standard := slices.Contains([]string{"compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"}, filepath.Base(paths[0]))
@@ -102,7 +103,7 @@ func (s *session) writeOverride(project *engine.Project, text string) error {
 		file = last
 	} else if _, err := os.Lstat(file); !standard || len(paths) > 1 || len(s.Files.Paths) > 0 || err == nil {
 		file = filepath.Join(filepath.Dir(paths[0]), "compose.holdfast.yaml")
-		s.note("add `-f %s` to every Compose command from now on; without it the services would not find their data", fault.Shell(file))
+		s.Note("add `-f %s` to every Compose command from now on; without it the services would not find their data", fault.Shell(file))
 	}
 	old, err := os.ReadFile(file)
 	mode := fs.FileMode(0o644)
@@ -118,26 +119,26 @@ func (s *session) writeOverride(project *engine.Project, text string) error {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	s.note("%s names the volumes and host names that Holdfast chose; keep it with the project", file)
+	s.Note("%s names the volumes and host names that Holdfast chose; keep it with the project", file)
 	return durable.WriteFile(file, []byte(text), mode)
 }
 
 // decideEject returns the override's text and the containers that go. Plain
 // Compose would start on whatever is there, so the storage has to be intact.
-func (s *session) decideEject(ctx context.Context) (string, *decide.Removal, error) {
+func (s *command) decideEject(ctx context.Context) (string, *decide.Removal, error) {
 	if s.Lineage != "" {
 		return "", nil, fault.Refuse(fault.Refusal{
-			Code: fault.OtherLineage, Subject: s.name, Cause: fmt.Sprintf("%s is lineage %s, which plain Compose cannot run from the project's files", s.name, s.Lineage),
+			Code: fault.OtherLineage, Subject: s.Name, Cause: fmt.Sprintf("%s is lineage %s, which plain Compose cannot run from the project's files", s.Name, s.Lineage),
 			WaysOut: []fault.WayOut{fault.Run("To remove it, with its data", "down", "--volumes")},
 		})
 	}
-	current := cmp.Or(s.book().Plan, &plan.Plan{})
+	current := cmp.Or(s.Book().Plan, &plan.Plan{})
 	text, err := s.overrideFor(current)
 	if err != nil {
 		return "", nil, err
 	}
-	s.world.Restorable = s.restorable(ctx)
-	audit, err := s.audit(ctx)
+	s.World.Restorable = s.Restorable(ctx)
+	audit, err := s.Audit(ctx)
 	var broken fault.Refusals
 	for _, v := range audit.Volumes {
 		if v.Problem != nil && v.Record.Volume.Class.Durable() && current.Volume(v.Record.Volume.Source) != nil {
@@ -154,23 +155,23 @@ func (s *session) decideEject(ctx context.Context) (string, *decide.Removal, err
 	return text, removal, err
 }
 
-func (s *session) eject(ctx context.Context, power decide.Power) error {
-	if err := s.take(ctx, power, outfit{}); err != nil {
+func (s *command) eject(ctx context.Context, power decide.Power) error {
+	if err := s.take(ctx, power, session.Outfit{}); err != nil {
 		return err
 	}
 	text, removal, err := s.decideEject(ctx)
 	if err != nil {
 		return err
 	}
-	current := s.book().Plan
+	current := s.Book().Plan
 	var running []string
-	for _, c := range s.world.Own() {
+	for _, c := range s.World.Own() {
 		if c.Running && current.Service(c.Service) != nil {
 			running = append(running, c.Service)
 		}
 	}
 	var plain *engine.Project
-	if s.book().Plan != nil {
+	if s.Book().Plan != nil {
 		if plain, err = s.plainProject(ctx, text); err != nil {
 			return err
 		}
@@ -181,10 +182,10 @@ func (s *session) eject(ctx context.Context, power decide.Power) error {
 	ctx = context.WithoutCancel(ctx)
 	if len(running) > 0 && len(removal.Containers) > 0 {
 		plain = plain.Only(running)
-		if err := s.engine.Create(ctx, plain, current.Only(running), nil, true); err != nil {
+		if err := s.Engine.Create(ctx, plain, current.Only(running), nil, true); err != nil {
 			return err
 		}
-		if err := s.engine.Start(ctx, plain, s.HealthWait); err != nil {
+		if err := s.Engine.Start(ctx, plain, s.HealthWait); err != nil {
 			return err
 		}
 	}
@@ -192,8 +193,8 @@ func (s *session) eject(ctx context.Context, power decide.Power) error {
 }
 
 // plainProject returns what runs now with the override on top, and writes the override.
-func (s *session) plainProject(ctx context.Context, text string) (*engine.Project, error) {
-	_, rendered, err := s.deployed(ctx, s.book().Owner.Generation)
+func (s *command) plainProject(ctx context.Context, text string) (*engine.Project, error) {
+	_, rendered, err := s.Deployed(ctx, s.Book().Owner.Generation)
 	if err != nil {
 		return nil, err
 	}
@@ -201,20 +202,20 @@ func (s *session) plainProject(ctx context.Context, text string) (*engine.Projec
 	if err != nil || text == "" || len(plain.Paths()) == 0 { // a sealed image has no file to override
 		return plain, err
 	}
-	return plain, s.writeOverride(cmp.Or(s.project, plain), text)
+	return plain, s.writeOverride(cmp.Or(s.Project, plain), text)
 }
 
-func (s *session) letGo(ctx context.Context) error {
+func (s *command) letGo(ctx context.Context) error {
 	var ids []string
-	for _, source := range recordSources(s.book().Live()) {
+	for _, source := range session.RecordSources(s.Book().Live()) {
 		ids = append(ids, source.ID())
 	}
-	if err := s.retire(ctx, nil, ids); err != nil {
+	if err := s.Retire(ctx, nil, ids); err != nil {
 		return err
 	}
-	s.out.Services, s.out.RetiredVolumes, s.out.Changed = nil, nil, true
+	s.Out.Services, s.Out.RetiredVolumes, s.Out.Changed = nil, nil, true
 	if err := s.standDown(ctx, true); err != nil {
 		return err
 	}
-	return s.updateOwner(ctx, func(o *ledger.Owner) { o.Outcome, o.RolledBack = ledger.Ejected, "" })
+	return s.UpdateOwner(ctx, func(o *ledger.Owner) { o.Outcome, o.RolledBack = ledger.Ejected, "" })
 }

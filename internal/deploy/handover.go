@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast/holdfast/internal/capture"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/enroll"
@@ -17,12 +18,13 @@ import (
 	"github.com/holdfast/holdfast/internal/mark"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // mover is one move. Its session is the old side's.
 type mover struct {
-	*session
-	peer   *session
+	*command
+	peer   *command
 	accept []string
 	mirror mirror
 
@@ -34,22 +36,22 @@ type mover struct {
 }
 
 func (m *mover) run(ctx context.Context) error {
-	if here, there := m.host.Info.Arch, m.peer.host.Info.Arch; here != there {
-		return fault.Inputf("this engine runs %s images, and %s runs %s ones", here, m.peer.engine.Address(), there)
-	} else if m.peer.world.View.Vault == m.world.View.Vault {
-		return fault.Inputf("%s is this engine, or has a copy of its vault", m.peer.engine.Address())
+	if here, there := m.Host.Info.Arch, m.peer.Host.Info.Arch; here != there {
+		return fault.Inputf("this engine runs %s images, and %s runs %s ones", here, m.peer.Engine.Address(), there)
+	} else if m.peer.World.View.Vault == m.World.View.Vault {
+		return fault.Inputf("%s is this engine, or has a copy of its vault", m.peer.Engine.Address())
 	}
-	if m.book().Transit().Stage == ledger.Left {
+	if m.Book().Transit().Stage == ledger.Left {
 		return m.resume(ctx)
 	}
 	if err := m.check(ctx); err != nil {
 		return err
 	}
-	watched, stop := m.watchPeer(ctx)
+	watched, stop := m.peer.Engine.Watch(ctx, func() { m.peer.Host.DismissAll() }) // which ends a write that is blocked
 	defer stop()
 	last, err := m.deliver(watched)
 	if last != nil {
-		defer last.close(ctx)
+		defer last.Close(ctx)
 	}
 	if err != nil {
 		return m.abort(ctx, cmp.Or(context.Cause(watched), err))
@@ -58,23 +60,23 @@ func (m *mover) run(ctx context.Context) error {
 	// This write is the move. Before it only this side can run, and after it only the other.
 	ctx = context.WithoutCancel(ctx)
 	left := ledger.Transit{
-		Stage: ledger.Left, ID: m.id, Here: m.engine.Address(), Peer: m.peer.engine.Address(), PeerVault: m.peer.world.View.Vault,
-		Point: last.id(), Copied: sourceIDs(m.arrival.copies),
+		Stage: ledger.Left, ID: m.id, Here: m.Engine.Address(), Peer: m.peer.Engine.Address(), PeerVault: m.peer.World.View.Vault,
+		Point: last.ID(), Copied: sourceIDs(m.arrival.copies),
 	}
-	if err := m.updateOwner(ctx, func(o *ledger.Owner) { o.Transit = left }); err != nil {
+	if err := m.UpdateOwner(ctx, func(o *ledger.Owner) { o.Transit = left }); err != nil {
 		return fault.As(fault.ErrUncertain, err)
 	}
 	m.Report.Step("left")
 	failure := m.start(ctx, m.arrival.rewind)
-	last.close(ctx)
+	last.Close(ctx)
 	m.clearUp(ctx, failure == nil)
 	return failure
 }
 
 // check locks both sides, and makes every refusal that can come before anything is copied.
 func (m *mover) check(ctx context.Context) (err error) {
-	running := slices.ContainsFunc(m.world.Own(), func(c facts.Container) bool { return c.Running })
-	if err := m.take(ctx, decide.Discard, outfit{gate: true, volumes: m.liveVolumes(), freezer: running}); err != nil {
+	running := slices.ContainsFunc(m.World.Own(), func(c facts.Container) bool { return c.Running })
+	if err := m.take(ctx, decide.Discard, session.Outfit{Gate: true, Volumes: m.LiveVolumes(), Freezer: running}); err != nil {
 		return err
 	}
 	expected, err := m.inspect(ctx)
@@ -82,20 +84,20 @@ func (m *mover) check(ctx context.Context) (err error) {
 		return err
 	}
 	// The containers go, and with them any database outside their mounts.
-	if _, err := m.decideTeardown(ctx, decide.Teardown{Goes: everyone}); err != nil {
+	if _, err := m.decideTeardown(ctx, decide.Teardown{Goes: session.Everyone}); err != nil {
 		return err
 	}
-	if m.source, _, err = m.deployed(ctx, m.book().Owner.Generation); err != nil {
+	if m.source, _, err = m.Deployed(ctx, m.Book().Owner.Generation); err != nil {
 		return err
 	}
 	peer := m.peer
-	if err := peer.take(ctx, decide.Receive, outfit{}); err != nil {
+	if err := peer.take(ctx, decide.Receive, session.Outfit{}); err != nil {
 		return peer.there(err)
 	}
-	if ours := peer.book().Transit().Barred() && peer.book().Owner.ID == m.book().Owner.ID; !peer.world.Vacant() && (!ours || len(peer.world.Own()) > 0) {
-		return peer.there(decide.Taken(peer.world))
+	if ours := peer.Book().Transit().Barred() && peer.Book().Owner.ID == m.Book().Owner.ID; !peer.World.Vacant() && (!ours || len(peer.World.Own()) > 0) {
+		return peer.there(decide.Taken(peer.World))
 	}
-	if m.arrival, err = peer.newArrival(ctx, m.source, m.asRunning(), expected); err != nil {
+	if m.arrival, err = peer.newArrival(ctx, m.source, m.AsRunning(), expected); err != nil {
 		return peer.there(err)
 	}
 	m.arrival.kin = m.kinship
@@ -107,26 +109,26 @@ func (m *mover) check(ctx context.Context) (err error) {
 
 // inspect lists the volumes that go along, and refuses if one in use is not intact.
 func (m *mover) inspect(ctx context.Context) (expected []point.Volume, err error) {
-	if m.book().Plan == nil {
-		return nil, m.unmanaged()
+	if m.Book().Plan == nil {
+		return nil, m.Unmanaged()
 	}
 	for _, name := range m.accept {
-		if !slices.ContainsFunc(m.liveVolumes(), func(v plan.Volume) bool { return decide.Names(name, v) }) {
+		if !slices.ContainsFunc(m.LiveVolumes(), func(v plan.Volume) bool { return decide.Names(name, v) }) {
 			return nil, fault.Inputf("%s is not one of the project's volumes; `holdfast status` lists them", name)
 		}
 	}
-	m.world.Restorable = m.restorable(ctx)
-	audit, err := m.audit(ctx)
+	m.World.Restorable = m.Restorable(ctx)
+	audit, err := m.Audit(ctx)
 	var broken fault.Refusals
 	for _, c := range audit.Volumes {
 		v := c.Record.Volume
-		if c.Problem != nil && m.book().Plan.Volume(v.Source) != nil {
+		if c.Problem != nil && m.Book().Plan.Volume(v.Source) != nil {
 			broken = append(broken, *c.Problem)
 		} else if c.Problem == nil && c.Survey.Presence == facts.Present && v.Class.Guarded() {
 			expected = append(expected, point.Volume{Volume: v, Type: c.Survey.Root.Type, Content: c.Survey.Content})
 		}
-		if others := m.world.SharedWith(v); others != "" && v.Class.Durable() {
-			m.note("%s is shared with %s, which stays behind", v.Source, others)
+		if others := m.World.SharedWith(v); others != "" && v.Class.Durable() {
+			m.Note("%s is shared with %s, which stays behind", v.Source, others)
 		}
 	}
 	return expected, cmp.Or(err, broken.Err())
@@ -135,11 +137,11 @@ func (m *mover) inspect(ctx context.Context) (expected []point.Volume, err error
 // kinship tells whether both engines have the very same storage, as on one host or one file server.
 func (m *mover) kinship(v plan.Volume, seen facts.Survey) kinship {
 	// A copy has the mark too, but is another inode with another time of birth.
-	switch ours := m.book().Record(v.Source).Identity; {
+	switch ours := m.Book().Record(v.Source).Identity; {
 	case slices.ContainsFunc(m.accept, func(name string) bool { return decide.Names(name, v) }):
 		return shared
 	case seen.Root.Type == mark.File: // which has no mark, and is replaced by each edit
-		if now := m.world.Surveys[plan.Place{Source: v.Source}].Root; now.Birth != 0 && now.Identity("") == seen.Root.Identity("") {
+		if now := m.World.Surveys[plan.Place{Source: v.Source}].Root; now.Birth != 0 && now.Identity("") == seen.Root.Identity("") {
 			return shared
 		}
 		return unrelated
@@ -159,46 +161,29 @@ func (m *mover) refuseOccupied() error {
 	return m.peer.there(refusals.Err())
 }
 
-// watchPeer ends a context when the other engine stops answering, since calls
-// over a link that has gone silent would keep the app stopped for as long as TCP waits.
-func (m *mover) watchPeer(ctx context.Context) (watched context.Context, stop func()) {
-	const every = 2 * time.Second
-	watched, cancel := context.WithCancelCause(ctx)
-	go func() {
-		for watched.Err() == nil {
-			time.Sleep(every)
-			if _, err := m.peer.engine.Info(watched); err != nil && watched.Err() == nil {
-				cancel(err)
-				m.peer.host.DismissAll() // which ends a write that is blocked
-			}
-		}
-	}()
-	return watched, func() { cancel(nil) }
-}
-
 // deliver does all that this side can undo alone. It ends with the data on the
 // other side, and no container on either.
-func (m *mover) deliver(ctx context.Context) (*capture, error) {
+func (m *mover) deliver(ctx context.Context) (*capture.Capture, error) {
 	if err := m.prepareArrival(ctx); err != nil {
 		return nil, err
 	}
 	if err := m.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	if err := m.refresh(ctx); err != nil {
+	if err := m.Refresh(ctx); err != nil {
 		return nil, err
 	}
-	all := decide.Filter(m.world.Containers, m.world.Owns)
+	all := decide.Filter(m.World.Containers, m.World.Owns)
 	running := decide.Filter(all, func(c facts.Container) bool { return c.Running })
-	request := captureRequest{reason: "move", stopping: running, doomed: all, rewound: m.arrival.copies, afterLive: m.shutGate}
-	last, err := m.openCapture(ctx, request)
+	request := capture.Request{Reason: "move", Stopping: running, Doomed: all, Rewound: m.arrival.copies, AfterLive: m.shutGate}
+	last, err := capture.Open(ctx, m.Session, request)
 	if err != nil {
 		return last, err
 	}
 	if err := m.stopAndCapture(ctx, m.source.Only(m.source.Services()), running, last); err != nil {
 		return last, err
 	}
-	if err := m.carryOver(ctx, last.point); err != nil {
+	if err := m.carryOver(ctx, last.Point); err != nil {
 		return last, err
 	}
 	m.Report.Step("delivered")
@@ -206,18 +191,18 @@ func (m *mover) deliver(ctx context.Context) (*capture, error) {
 }
 
 func (m *mover) prepareArrival(ctx context.Context) error {
-	peer, ours := m.peer, m.book().Owner
-	if err := m.begin(ctx); err != nil {
+	peer, ours := m.peer, m.Book().Owner
+	if err := m.Begin(ctx); err != nil {
 		return err
 	}
 	// Plain Compose may have run on the copy that an earlier move left there.
-	if peer.book().Transit().Stage == ledger.Left && !peer.world.Vacant() {
-		if err := peer.snapshot(ctx, captureRequest{reason: "move"}); err != nil {
+	if peer.Book().Transit().Stage == ledger.Left && !peer.World.Vacant() {
+		if err := capture.Snapshot(ctx, peer.Session, capture.Request{Reason: "old-copy"}); err != nil {
 			return peer.there(err)
 		}
 	}
 	m.id = enroll.NewNonce()
-	arriving := ledger.Transit{ID: m.id, Here: peer.engine.Address(), Peer: m.engine.Address(), PeerVault: m.world.View.Vault}
+	arriving := ledger.Transit{ID: m.id, Here: peer.Engine.Address(), Peer: m.Engine.Address(), PeerVault: m.World.View.Vault}
 	err := m.arrival.receive(ctx, arriving, func(o *ledger.Owner) {
 		o.ID, o.Root, o.Folder, o.Shape, o.Before = ours.ID, ours.Root, ours.Folder, ours.Shape, ours.Before
 	})
@@ -232,11 +217,11 @@ func (m *mover) catchUp(ctx context.Context) error {
 	const maxRounds, shortEnough = 4, 3 * time.Second
 	for before := time.Duration(0); len(m.drafts) < maxRounds; {
 		began := time.Now()
-		if err := m.snapshot(ctx, captureRequest{reason: "move", rewound: m.arrival.copies}); err != nil {
+		if err := capture.Snapshot(ctx, m.Session, capture.Request{Reason: "move", Rewound: m.arrival.copies}); err != nil {
 			return err
 		}
-		m.drafts = append(m.drafts, m.out.RestorePoint.ID)
-		if err := m.carryOver(ctx, *m.out.RestorePoint); err != nil {
+		m.drafts = append(m.drafts, m.Out.RestorePoint.ID)
+		if err := m.carryOver(ctx, *m.Out.RestorePoint); err != nil {
 			return err
 		}
 		m.Report.Step("staged")
@@ -255,15 +240,15 @@ func (m *mover) carryOver(ctx context.Context, p point.Point) error {
 		return err
 	}
 	a := m.arrival
-	w, err := a.openPoint(ctx, point.Catalog{Points: []point.Point{p}}, p.ID)
+	w, err := a.openRewind(ctx, point.Catalog{Points: []point.Point{p}}, p.ID)
 	if err != nil {
 		return err
 	}
 	if a.aim(w); len(w.targets) != len(a.copies) {
 		return errors.New("a volume was lost or replaced during the move; `holdfast status` names it")
 	}
-	if a.book().Transit().Point == "" {
-		catalog, err := a.catalog(ctx)
+	if a.Book().Transit().Point == "" {
+		catalog, err := a.Catalog(ctx)
 		if err != nil {
 			return err
 		}
@@ -279,22 +264,11 @@ func (m *mover) carryOver(ctx context.Context, p point.Point) error {
 
 // sendImage streams an image from engine to engine.
 func (m *mover) sendImage(ctx context.Context, service plan.Service) error {
-	if image, err := m.engine.Image(ctx, service.ImageID); err != nil || image == nil {
+	if image, err := m.Engine.Image(ctx, service.ImageID); err != nil || image == nil {
 		return err // no container has it, so nothing that starts needs it
 	}
 	m.Report.Say("Copying the image of " + service.Name)
-	saved, err := m.engine.SaveImage(ctx, service.ImageID)
-	if err != nil {
-		return err
-	}
-	defer saved.Close()
-	if err := m.peer.engine.LoadImage(ctx, saved); err != nil {
-		return fmt.Errorf("copy image %s: %w", service.Image, err)
-	}
-	if image, err := m.peer.engine.Image(ctx, service.ImageID); err != nil || image != nil {
-		return err
-	}
-	return fmt.Errorf("image %s has another id on %s; both engines must use the same kind of image store", service.Image, m.peer.engine.Address())
+	return m.Engine.SendImage(ctx, service.ImageID, m.peer.Engine)
 }
 
 // shutGate sends what the live copy has stored, and keeps whatever stops from now on from starting again.
@@ -302,33 +276,33 @@ func (m *mover) shutGate(ctx context.Context) error {
 	if err := m.mirror.sync(ctx); err != nil {
 		return err
 	}
-	if err := m.checkpoint(ctx, &ledger.Checkpoint{Step: ledger.Preparing}, "preparing"); err != nil {
+	if err := m.Checkpoint(ctx, &ledger.Checkpoint{Step: ledger.Preparing}, "preparing"); err != nil {
 		return err
 	}
-	err := m.closeOn(ctx, recordSources(m.book().Live()))
+	err := m.CloseOn(ctx, session.RecordSources(m.Book().Live()))
 	m.Report.Step("barred")
 	return err
 }
 
 // removeContainers is the fence for those that have no guard: Docker can start whatever exists.
-func (m *mover) removeContainers(ctx context.Context, last *capture) error {
-	if err := m.refresh(ctx); err != nil {
+func (m *mover) removeContainers(ctx context.Context, last *capture.Capture) error {
+	if err := m.Refresh(ctx); err != nil {
 		return err
 	}
-	all := decide.Filter(m.world.Containers, m.world.Owns)
+	all := decide.Filter(m.World.Containers, m.World.Owns)
 	for _, c := range all {
-		if state, err := m.engine.State(ctx, c.ID); err != nil {
+		if state, err := m.Engine.State(ctx, c.ID); err != nil {
 			return err
-		} else if ranSince(c, state, last.point.Time) || state.Running {
+		} else if ranSince(c, state, last.Point.Time) || state.Running {
 			return fmt.Errorf("container %s was started after the last restore point", c.Name)
 		}
 	}
-	clearing := *m.book().Checkpoint
-	clearing.Before = last.id()
-	if err := m.checkpoint(ctx, &clearing, "clearing"); err != nil {
+	clearing := *m.Book().Checkpoint
+	clearing.Before = last.ID()
+	if err := m.Checkpoint(ctx, &clearing, "clearing"); err != nil {
 		return err
 	}
-	if err := m.engine.Remove(context.WithoutCancel(ctx), all); err != nil {
+	if err := m.Runtime.Remove(context.WithoutCancel(ctx), all); err != nil {
 		return err
 	}
 	m.Report.Step("cleared")
@@ -346,6 +320,6 @@ func (m *mover) abort(ctx context.Context, failure error) error {
 	if known, ok := errors.AsType[*fault.Failure](tooLate(failure)); ok {
 		failed.Err, failed.WaysOut = known.Err, decide.Filter(known.WaysOut, func(way fault.WayOut) bool { return !slices.Contains(way.Again, "--no-restore-point") })
 	}
-	failed.Err = fmt.Errorf("%v; project %s stays on this engine", failed.Err, m.name) //nolint:errorlint // nothing is uncertain any more
+	failed.Err = fmt.Errorf("%v; project %s stays on this engine", failed.Err, m.Name) //nolint:errorlint // nothing is uncertain any more
 	return failed
 }

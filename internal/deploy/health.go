@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/guard"
 	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 const (
@@ -34,12 +35,15 @@ type vigil struct {
 
 // awaitHealth waits until every container of a plan is healthy, has stayed up,
 // or has exited cleanly; and checks that each has the mounts of the plan.
-func (s *session) awaitHealth(ctx context.Context, p *plan.Plan) error {
+func (s *command) awaitHealth(ctx context.Context, p *plan.Plan) error {
+	if s.Part != nil {
+		return s.Meet(ctx, session.Started)
+	}
 	vigils, err := s.vigils(ctx, p)
 	if err != nil {
 		return err
 	}
-	info, err := s.engine.Info(ctx)
+	info, err := s.Engine.Info(ctx)
 	if err != nil {
 		return err
 	}
@@ -47,7 +51,7 @@ func (s *session) awaitHealth(ctx context.Context, p *plan.Plan) error {
 	for waited := time.Duration(0); len(vigils) > 0; waited += pollEvery {
 		var left []*vigil
 		for _, v := range vigils {
-			state, err := s.engine.State(ctx, v.ID)
+			state, err := s.Engine.State(ctx, v.ID)
 			if err != nil {
 				return err
 			}
@@ -75,13 +79,13 @@ func (s *session) awaitHealth(ctx context.Context, p *plan.Plan) error {
 	return nil
 }
 
-func (s *session) vigils(ctx context.Context, p *plan.Plan) ([]*vigil, error) {
-	if err := s.refresh(ctx); err != nil {
+func (s *command) vigils(ctx context.Context, p *plan.Plan) ([]*vigil, error) {
+	if err := s.Refresh(ctx); err != nil {
 		return nil, err
 	}
 	var vigils []*vigil
 	for _, service := range p.Active() {
-		containers := decide.Filter(s.world.OfService(service.Name), func(c facts.Container) bool { return c.Project == s.name })
+		containers := decide.Filter(s.World.OfService(service.Name), func(c facts.Container) bool { return c.Project == s.Name })
 		if len(containers) != service.Scale && service.Image != "" {
 			return nil, fmt.Errorf("service %s has %d containers, and should have %d", service.Name, len(containers), service.Scale)
 		}
@@ -93,7 +97,7 @@ func (s *session) vigils(ctx context.Context, p *plan.Plan) ([]*vigil, error) {
 				return nil, fmt.Errorf("container %s does not have %s at %s", c.Name, m.Source, m.Target)
 			}
 			if c.Role == "" || !c.Running { // a forwarder has nothing to settle
-				vigils = append(vigils, &vigil{Container: c, mayFinish: awaited || !service.OwnCheck, task: s.clone != nil && slices.Contains(s.clone.tasks, service.Name)})
+				vigils = append(vigils, &vigil{Container: c, mayFinish: awaited || !service.OwnCheck, task: s.Clone != nil && slices.Contains(s.Clone.Tasks, service.Name)})
 			}
 		}
 	}
@@ -133,8 +137,8 @@ func (v *vigil) judge(state facts.State, now time.Time, settle time.Duration) (d
 	return now.Sub(state.Started) >= settle, ""
 }
 
-func (s *session) illness(ctx context.Context, c facts.Container, state facts.State, problem string) error {
-	logs := s.engine.Logs(ctx, c.ID, logLines)
+func (s *command) illness(ctx context.Context, c facts.Container, state facts.State, problem string) error {
+	logs := s.Engine.Logs(ctx, c.ID, logLines)
 	if state.Health == facts.Unhealthy && state.Running && state.LastCheck != "" {
 		logs = append(logs, "health check: "+state.LastCheck)
 	}
@@ -149,11 +153,14 @@ func (s *session) illness(ctx context.Context, c facts.Container, state facts.St
 }
 
 // firstIll returns the failure of a container that was started and is not well, or nil.
-func (s *session) firstIll(ctx context.Context, p *plan.Plan) error {
+func (s *command) firstIll(ctx context.Context, p *plan.Plan) error {
+	if s.Part != nil {
+		return nil
+	}
 	vigils, _ := s.vigils(ctx, p)
 	for _, v := range vigils {
-		state, err := s.engine.State(ctx, v.ID)
-		if err != nil || state.Started.IsZero() || slices.Contains(s.book().Checkpoint.Containers, v.ID) {
+		state, err := s.Engine.State(ctx, v.ID)
+		if err != nil || state.Started.IsZero() || slices.Contains(s.Book().Checkpoint.Containers, v.ID) {
 			continue
 		}
 		v.crashingSince = state.Started.Add(-time.Hour)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/repo/backend"
 )
 
@@ -22,13 +23,13 @@ var mirrorOrder = []backend.Kind{backend.Key, backend.Config, backend.Pack, back
 // mirror copies a project's repository into another vault, file by file through this client. It decrypts
 // and deletes nothing, points keep their ids, and wherever it is cut short each point that shows there is whole.
 type mirror struct {
-	from, to *session
+	from, to *command
 	// twinned is set once the other vault holds no other repository, and sent once it has this one's config.
 	twinned, sent bool
 }
 
 func (m *mirror) read(ctx context.Context, kind backend.Kind, name string) ([]byte, error) {
-	file, err := agent.ReadSpan.On(ctx, m.from.vault.Client, agent.Span{Project: m.from.name, Kind: kind, Name: name})
+	file, err := agent.ReadSpan.On(ctx, m.from.Vault.Client, agent.Span{Project: m.from.Name, Kind: kind, Name: name})
 	if file.Lost != "" {
 		return nil, &fault.Failure{Err: fmt.Errorf("read the restore points: %s", file.Lost), WaysOut: []fault.WayOut{fault.Run("To see what is damaged", "verify")}}
 	}
@@ -36,7 +37,7 @@ func (m *mirror) read(ctx context.Context, kind backend.Kind, name string) ([]by
 }
 
 func (m *mirror) twin(ctx context.Context) error {
-	ours, err := agent.DescribeRepository.On(ctx, m.from.vault.Client, m.from.name)
+	ours, err := agent.DescribeRepository.On(ctx, m.from.Vault.Client, m.from.Name)
 	if err != nil {
 		return err
 	}
@@ -44,9 +45,9 @@ func (m *mirror) twin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	shelved, err := agent.TwinRepository.On(ctx, m.to.vault.Client, agent.Under(m.to.lease, agent.Twin{Password: ours.Password, Config: config}))
+	shelved, err := agent.TwinRepository.On(ctx, m.to.Vault.Client, agent.Under(m.to.Lease, agent.Twin{Password: ours.Password, Config: config}))
 	if m.twinned = err == nil; shelved {
-		m.to.note("%s had other restore points of project %s; they were moved to %s/aside", m.to.engine.Address(), m.to.name, m.to.host.VaultPath())
+		m.to.Note("%s had other restore points of project %s; they were moved to %s/aside", m.to.Engine.Address(), m.to.Name, m.to.Host.VaultPath())
 	}
 	return err
 }
@@ -56,10 +57,10 @@ func (m *mirror) missing(ctx context.Context) ([][]backend.File, error) {
 	ours, theirs := make([][]backend.File, len(mirrorOrder)), make([][]backend.File, len(mirrorOrder))
 	var listing errgroup.Group
 	for i, kind := range mirrorOrder {
-		for side, into := range map[*session]*[]backend.File{m.from: &ours[i], m.to: &theirs[i]} {
+		for side, into := range map[*command]*[]backend.File{m.from: &ours[i], m.to: &theirs[i]} {
 			if kind != backend.Config {
 				listing.Go(func() (err error) {
-					*into, err = agent.ListFiles.On(ctx, side.vault.Client, agent.RepositoryFiles{Project: side.name, Kind: kind})
+					*into, err = agent.ListFiles.On(ctx, side.Vault.Client, agent.RepositoryFiles{Project: side.Name, Kind: kind})
 					return err
 				})
 			} else if side == m.from && !m.sent {
@@ -106,9 +107,9 @@ func (m *mirror) sync(ctx context.Context) error {
 			group.Go(func() error {
 				data, err := m.read(sending, kind, f.Name)
 				if err == nil {
-					err = agent.SaveFile.Do(sending, m.to.vault.Client, agent.Under(m.to.lease, agent.NewFile{Kind: kind, Name: f.Name, Data: data}))
+					err = agent.SaveFile.Do(sending, m.to.Vault.Client, agent.Under(m.to.Lease, agent.NewFile{Kind: kind, Name: f.Name, Data: data}))
 				}
-				m.from.Report.Progress("Copying to "+m.to.engine.Address(), done.Add(f.Size), total)
+				m.from.Report.Progress("Copying to "+m.to.Engine.Address(), done.Add(f.Size), total)
 				return err
 			})
 		}
@@ -121,13 +122,13 @@ func (m *mirror) sync(ctx context.Context) error {
 }
 
 func (m *mirror) checkRoom(ctx context.Context, needs int64) error {
-	room, err := agent.Room.On(ctx, m.to.vault.Client, agent.None{})
+	room, err := agent.Room.On(ctx, m.to.Vault.Client, agent.None{})
 	if err != nil || needs <= room {
 		return err
 	}
 	return fault.Refuse(fault.Refusal{
-		Code: fault.NoSpace, Subject: m.to.host.VaultPath(),
-		Cause:   fmt.Sprintf("the restore points need %s more in the vault of %s, which has %s to spare", size(needs), m.to.engine.Address(), size(room)),
+		Code: fault.NoSpace, Subject: m.to.Host.VaultPath(),
+		Cause:   fmt.Sprintf("the restore points need %s more in the vault of %s, which has %s to spare", receipt.Size(needs), m.to.Engine.Address(), receipt.Size(room)),
 		WaysOut: []fault.WayOut{fault.Run("To take fewer of them along", "prune", "--keep", "1"), {When: "Once there is room", Again: []string{}}},
 	})
 }

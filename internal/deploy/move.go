@@ -13,14 +13,15 @@ import (
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // Move makes the data follow the project's files and folder, and deploys. from
 // limits it to one volume or SERVICE:/path, or names the project's former self;
 // to gives a destination that the files do not imply.
-func Move(ctx context.Context, o Options, from, to string, more Answers) (*receipt.Receipt, error) {
-	return run(ctx, o, "mv", func(s *session) error {
-		if err := s.open(ctx, engine.Selection{}); err != nil {
+func Move(ctx context.Context, o session.Options, from, to string, more Answers) (*receipt.Receipt, error) {
+	return run(ctx, o, "mv", func(s *command) error {
+		if err := s.Open(ctx, engine.Selection{}); err != nil {
 			return err
 		}
 		r := s.rolloutOfFiles(UpOptions{})
@@ -29,13 +30,13 @@ func Move(ctx context.Context, o Options, from, to string, more Answers) (*recei
 		if err := r.chooseFormer(); err != nil {
 			return err
 		}
-		if s.former != "" {
+		if s.Former != "" {
 			r.intent.From = ""
-			if err := s.reload(ctx); err != nil {
+			if err := s.Reload(ctx); err != nil {
 				return err
 			}
 		}
-		if !s.book().Managed() {
+		if !s.Book().Managed() {
 			r.power = decide.Deploy // there is no owner to move, but plain Compose may have data
 		}
 		if err := r.checkNames(); err != nil {
@@ -47,22 +48,22 @@ func Move(ctx context.Context, o Options, from, to string, more Answers) (*recei
 
 // chooseFormer finds the owner that the project was before it was renamed.
 func (r *rollout) chooseFormer() error {
-	from, own := r.intent.From, r.book()
-	if named := r.world.View.Book(from); named.Managed() && r.intent.To == "" && !slices.ContainsFunc(r.liveVolumes(), func(v plan.Volume) bool { return decide.Names(from, v) }) {
-		if from == r.name {
+	from, own := r.intent.From, r.Book()
+	if named := r.World.View.Book(from); named.Managed() && r.intent.To == "" && !slices.ContainsFunc(r.LiveVolumes(), func(v plan.Volume) bool { return decide.Names(from, v) }) {
+		if from == r.Name {
 			r.intent.From = ""
 			return nil
 		}
 		// Another lineage is refused as such, since giving up data would not help.
-		if named.Owner.Lineage == r.Lineage && (len(own.Live()) > 0 || len(r.world.Own()) > 0) {
+		if named.Owner.Lineage == r.Lineage && (len(own.Live()) > 0 || len(r.World.Own()) > 0) {
 			return fault.Refuse(fault.Refusal{
-				Code: fault.OtherOwner, Subject: r.name, Cause: fmt.Sprintf("project %s has containers or volumes of its own, so %s cannot take its name", r.name, from),
+				Code: fault.OtherOwner, Subject: r.Name, Cause: fmt.Sprintf("project %s has containers or volumes of its own, so %s cannot take its name", r.Name, from),
 				WaysOut: []fault.WayOut{fault.Run("To give them up first (a restore point keeps the data)", "down", "--volumes")},
 			})
 		}
-		r.former = from
-	} else if kin := decide.Kin(r.world, r.claimant()); from == "" && !own.Managed() && len(kin) == 1 && len(r.world.Own()) == 0 {
-		r.former = kin[0].Project
+		r.Former = from
+	} else if kin := decide.Kin(r.World, r.Claimant()); from == "" && !own.Managed() && len(kin) == 1 && len(r.World.Own()) == 0 {
+		r.Former = kin[0].Project
 	}
 	return nil
 }
@@ -71,46 +72,46 @@ func (r *rollout) chooseFormer() error {
 // names until the deploy has carried them, so a crash in between leaves a
 // project that refuses to start and asks for `mv` again.
 func (r *rollout) rename(ctx context.Context) error {
-	if r.power != decide.Move || r.former == "" && r.book().Owner.Root == r.folder() {
+	if r.power != decide.Move || r.Former == "" && r.Book().Owner.Root == r.Folder() {
 		return nil
 	}
 	// A restore point cannot stay open while its repository is renamed, so it is
 	// opened once beforehand for the refusals that it may bring.
 	trial, err := r.openCaptureIfNeeded(ctx)
-	if trial.close(ctx); err != nil {
+	if trial.Close(ctx); err != nil {
 		return err
 	}
 	r.Yes = true // each question has been answered
-	err = r.updateOwner(ctx, func(o *ledger.Owner) {
-		r.settleHere(o)
-		o.Former = decide.Filter(append(slices.Clone(o.Former), r.former), func(name string) bool { return name != "" && name != r.name })
+	err = r.UpdateOwner(ctx, func(o *ledger.Owner) {
+		r.SettleHere(o)
+		o.Former = decide.Filter(append(slices.Clone(o.Former), r.Former), func(name string) bool { return name != "" && name != r.Name })
 	})
-	if r.out.Changed, r.moved = true, true; err != nil || r.former == "" {
+	if r.Out.Changed, r.moved = true, true; err != nil || r.Former == "" {
 		return err
 	}
-	if err := agent.Rename.Do(ctx, r.vault.Client, agent.Under(r.lease, r.name)); err != nil {
+	if err := agent.Rename.Do(ctx, r.Vault.Client, agent.Under(r.Lease, r.Name)); err != nil {
 		return fmt.Errorf("rename the owner: %w", err)
 	}
-	r.remember(ctx, r.former, false)
-	r.note("project %s is now %s", r.former, r.name)
-	r.world.View.Books = decide.Filter(r.world.View.Books, func(b ledger.Book) bool { return b.Project != r.former && b.Project != r.name })
-	r.book().Project, r.lease.Project, r.former = r.name, r.name, ""
+	r.Remember(ctx, r.Former, false)
+	r.Note("project %s is now %s", r.Former, r.Name)
+	r.World.View.Books = decide.Filter(r.World.View.Books, func(b ledger.Book) bool { return b.Project != r.Former && b.Project != r.Name })
+	r.Book().Project, r.Lease.Project, r.Former = r.Name, r.Name, ""
 	r.Report.Step("renamed")
 	return nil
 }
 
 // forgetFormerNames clears away what is left of a name that no container has any more.
-func (s *session) forgetFormerNames(ctx context.Context) error {
-	for _, name := range s.book().Owner.Former {
-		if slices.ContainsFunc(s.world.Containers, func(c facts.Container) bool { return c.Project == name }) {
+func (s *command) forgetFormerNames(ctx context.Context) error {
+	for _, name := range s.Book().Owner.Former {
+		if slices.ContainsFunc(s.World.Containers, func(c facts.Container) bool { return c.Project == name }) {
 			continue
 		}
-		if s.world.View.Book(name) == nil {
-			if err := s.host.Abandon(ctx, name); err != nil {
+		if s.World.View.Book(name) == nil {
+			if err := s.Host.Abandon(ctx, name); err != nil {
 				return err
 			}
 		}
-		if err := s.updateOwner(ctx, func(o *ledger.Owner) { o.Former = decide.Filter(o.Former, func(n string) bool { return n != name }) }); err != nil {
+		if err := s.UpdateOwner(ctx, func(o *ledger.Owner) { o.Former = decide.Filter(o.Former, func(n string) bool { return n != name }) }); err != nil {
 			return err
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast/holdfast/internal/capture"
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/enroll"
@@ -14,21 +15,22 @@ import (
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // replace puts the published plan in place, waits for health, and commits the
 // generation, failed or not. An interrupt ends only the wait.
-func (s *session) replace(ctx context.Context, project *engine.Project, c *capture) error {
-	steady, next := context.WithoutCancel(ctx), s.book().Next
+func (s *command) replace(ctx context.Context, project *engine.Project, c *capture.Capture) error {
+	steady, next := context.WithoutCancel(ctx), s.Book().Next
 	failure := s.converge(steady, project)
-	if unsure(failure) {
+	if session.Unsure(failure) {
 		return failure
 	}
 	saved := make(chan struct{})
 	go func() {
 		defer close(saved)
-		c.close(ctx)
-		s.saveImages(ctx, c.generation(), next)
+		c.Close(ctx)
+		capture.SaveImages(ctx, s.Session, c.Generation(), next)
 	}()
 	if failure == nil {
 		failure = s.awaitHealth(ctx, next)
@@ -36,19 +38,19 @@ func (s *session) replace(ctx context.Context, project *engine.Project, c *captu
 		failure = ill // the service that failed says more than the one that waited for it
 	}
 	<-saved
-	if unsure(failure) {
+	if session.Unsure(failure) {
 		return failure
 	}
 	if err := s.commit(steady, failure); err != nil {
 		return fault.As(fault.ErrUncertain, err)
 	}
 	if c != nil {
-		s.expire(steady)
+		capture.Expire(steady, s.Session)
 	}
 	return s.offerRollback(failure)
 }
 
-func (s *session) offerRollback(failure error) error {
+func (s *command) offerRollback(failure error) error {
 	if failure == nil || errors.Is(failure, context.Canceled) {
 		return failure
 	}
@@ -56,10 +58,10 @@ func (s *session) offerRollback(failure error) error {
 	if !errors.As(failure, &known) {
 		known = &fault.Failure{Err: failure}
 	}
-	if s.book().Owner.Before != "" {
+	if s.Book().Owner.Before != "" {
 		known.WaysOut = append(known.WaysOut, fault.Run("To bring back the images and data from before", "rollback"))
 	}
-	if own := s.out.RestorePoint; own != nil && own.ID != s.book().Owner.Before {
+	if own := s.Out.RestorePoint; own != nil && own.ID != s.Book().Owner.Before {
 		known.WaysOut = append(known.WaysOut, fault.Run("To undo only this deploy, and not those that failed before it", "rollback", own.Short()))
 	}
 	known.WaysOut = append(known.WaysOut, fault.Run("Once the cause is removed", "up"))
@@ -68,17 +70,17 @@ func (s *session) offerRollback(failure error) error {
 
 // converge makes the containers those of the next plan. All that it needs is in
 // the ledger, so it also finishes the work of a client that died.
-func (s *session) converge(ctx context.Context, project *engine.Project) error {
-	next, checkpoint := s.book().Next, s.book().Checkpoint
+func (s *command) converge(ctx context.Context, project *engine.Project) error {
+	next, checkpoint := s.Book().Next, s.Book().Checkpoint
 	if err := s.doWork(ctx); err != nil {
 		return err
 	}
 	var replace []string
 	var remove, resume []facts.Container
-	for _, c := range s.world.Own() {
+	for _, c := range s.World.Own() {
 		switch service := next.Service(c.Service); {
 		case !slices.Contains(checkpoint.Containers, c.ID):
-		case service == nil || c.Project != s.name || c.Replica > service.Scale:
+		case service == nil || c.Project != s.Name || c.Replica > service.Scale:
 			remove = append(remove, c)
 		case !service.Idle:
 			replace = append(replace, c.Service)
@@ -90,12 +92,12 @@ func (s *session) converge(ctx context.Context, project *engine.Project) error {
 			resume = append(resume, c)
 		}
 	}
-	if err := s.engine.Remove(ctx, remove); err != nil {
+	if err := s.Runtime.Remove(ctx, remove); err != nil {
 		return err
 	}
 	// A fixed name or subnet must be free before its network is made again.
-	for _, former := range s.book().Owner.Former {
-		if err := s.engine.RemoveNetworks(ctx, former); err != nil {
+	for _, former := range s.Book().Owner.Former {
+		if err := s.Runtime.RemoveNetworks(ctx, former); err != nil {
 			return err
 		}
 	}
@@ -103,26 +105,29 @@ func (s *session) converge(ctx context.Context, project *engine.Project) error {
 	if len(next.Active()) > 0 {
 		err = s.createAndStart(ctx, project, replace)
 	}
-	return errors.Join(err, s.engine.Resume(ctx, resume))
+	return errors.Join(err, s.Runtime.Resume(ctx, resume))
 }
 
-func (s *session) createAndStart(ctx context.Context, project *engine.Project, replace []string) error {
-	next := s.book().Next
-	if err := s.engine.Create(ctx, project, next, replace, false); err != nil {
-		if unsure(err) {
+func (s *command) createAndStart(ctx context.Context, project *engine.Project, replace []string) error {
+	next := s.Book().Next
+	if err := s.Runtime.Create(ctx, project, next, replace, false); err != nil {
+		if session.Unsure(err) {
 			return err
 		}
 		return errors.Join(fmt.Errorf("create the containers: %w", err), s.salvage(ctx))
 	}
 	s.Report.Step("created")
 	// From here the old version may not run again, even if a stale client makes it a container.
-	if err := s.admitOnly(ctx, next, outside(next)); err != nil {
+	if err := s.AdmitOnly(ctx, next, session.Outside(next)); err != nil {
 		return err
 	}
 	if err := s.restoreLayers(ctx); err != nil {
 		return err
 	}
-	if err := s.engine.Start(ctx, project, s.HealthWait); err != nil {
+	if err := s.Meet(ctx, session.Admitted); err != nil {
+		return err
+	}
+	if err := s.Runtime.Start(ctx, project, s.HealthWait); err != nil {
 		return fmt.Errorf("start the containers: %w", err)
 	}
 	s.Report.Step("started")
@@ -131,30 +136,30 @@ func (s *session) createAndStart(ctx context.Context, project *engine.Project, r
 
 // salvage runs the old containers again after the engine refused a new one,
 // unless the data has changed under them.
-func (s *session) salvage(ctx context.Context) error {
+func (s *command) salvage(ctx context.Context) error {
 	if err := s.tidy(ctx); err != nil {
 		return err
 	}
-	checkpoint := s.book().Checkpoint
-	if checkpoint.Target != "" || len(s.out.Carried) > 0 {
+	checkpoint := s.Book().Checkpoint
+	if checkpoint.Target != "" || len(s.Out.Carried) > 0 {
 		return nil
 	}
-	return s.engine.Resume(ctx, decide.Filter(s.world.Own(), func(c facts.Container) bool { return slices.Contains(checkpoint.Containers, c.ID) && !c.Fresh }))
+	return s.Runtime.Resume(ctx, decide.Filter(s.World.Own(), func(c facts.Container) bool { return slices.Contains(checkpoint.Containers, c.ID) && !c.Fresh }))
 }
 
 // tidy removes the containers that Compose had made under a passing name.
-func (s *session) tidy(ctx context.Context) error {
-	if err := s.refresh(ctx); err != nil {
+func (s *command) tidy(ctx context.Context) error {
+	if err := s.Refresh(ctx); err != nil {
 		return err
 	}
 	const prefix = 12 // of the old container's id
-	halfMade := decide.Filter(s.world.Own(), func(c facts.Container) bool {
-		return c.Fresh && slices.ContainsFunc(s.book().Checkpoint.Containers, func(old string) bool { return strings.HasPrefix(c.Name, old[:prefix]+"_") })
+	halfMade := decide.Filter(s.World.Own(), func(c facts.Container) bool {
+		return c.Fresh && slices.ContainsFunc(s.Book().Checkpoint.Containers, func(old string) bool { return strings.HasPrefix(c.Name, old[:prefix]+"_") })
 	})
-	if err := s.engine.Remove(ctx, halfMade); err != nil {
+	if err := s.Runtime.Remove(ctx, halfMade); err != nil {
 		return err
 	}
-	return s.refresh(ctx)
+	return s.Refresh(ctx)
 }
 
 func outcomeOf(failure error) ledger.Outcome {
@@ -168,10 +173,10 @@ func outcomeOf(failure error) ledger.Outcome {
 }
 
 // commit makes the next generation the current one, and closes the checkpoint.
-func (s *session) commit(ctx context.Context, failure error) error {
-	book := s.book()
+func (s *command) commit(ctx context.Context, failure error) error {
+	book := s.Book()
 	checkpoint, next := *book.Checkpoint, book.Next
-	err := s.updateOwner(ctx, func(o *ledger.Owner) {
+	err := s.UpdateOwner(ctx, func(o *ledger.Owner) {
 		// While one deploy after another fails, the way back leads to before the first of them.
 		failing := outcomeOf(failure) == ledger.Failed && checkpoint.Target == ""
 		if checkpoint.Before != "" && (!failing || !o.Failing || o.Before == "") {
@@ -191,8 +196,8 @@ func (s *session) commit(ctx context.Context, failure error) error {
 			o.Outcome = outcomeOf(failure)
 		}
 		// A folder that had nothing to lose is the owner's no longer.
-		if s.project != nil && checkpoint.Target == "" && (o.Root == s.project.Root || !s.project.Explicit) {
-			s.settleHere(o)
+		if s.Project != nil && checkpoint.Target == "" && (o.Root == s.Project.Root || !s.Project.Explicit) {
+			s.SettleHere(o)
 		}
 		o.Generation++
 	})
@@ -205,46 +210,46 @@ func (s *session) commit(ctx context.Context, failure error) error {
 }
 
 // conclude does what is left after a commit. It may be repeated.
-func (s *session) conclude(ctx context.Context) error {
-	book := s.book()
-	stay, checkpoint := outside(book.Plan), *book.Checkpoint
+func (s *command) conclude(ctx context.Context) error {
+	book := s.Book()
+	stay, checkpoint := session.Outside(book.Plan), *book.Checkpoint
 	if book.Owner.Outcome == ledger.Failed {
 		// Old containers may be left, and the sources of copies are still wanted.
-		stay, checkpoint.Delete, checkpoint.Release = everyone, nil, nil
+		stay, checkpoint.Delete, checkpoint.Release = session.Everyone, nil, nil
 	}
 	// The keepers of a former name go first: they hold what is to be retired.
 	if err := s.tend(ctx, book.Plan, stay); err != nil {
 		return err
 	}
-	if err := s.retire(ctx, checkpoint.Delete, checkpoint.Release); err != nil {
+	if err := s.Retire(ctx, checkpoint.Delete, checkpoint.Release); err != nil {
 		return err
 	}
-	if err := s.admitOnly(ctx, book.Plan, stay); err != nil {
+	if err := s.AdmitOnly(ctx, book.Plan, stay); err != nil {
 		return err
 	}
-	return s.checkpoint(ctx, nil, "done")
+	return s.Checkpoint(ctx, nil, "done")
 }
 
 // tend brings the records, the gate and the keepers up to date with a plan.
-func (s *session) tend(ctx context.Context, p *plan.Plan, stay func(facts.Container) bool) error {
-	clear(s.world.Surveys)
-	clear(s.world.States)
-	if err := s.refresh(ctx); err != nil {
+func (s *command) tend(ctx context.Context, p *plan.Plan, stay func(facts.Container) bool) error {
+	clear(s.World.Surveys)
+	clear(s.World.States)
+	if err := s.Refresh(ctx); err != nil {
 		return err
 	}
-	audit, err := s.audit(ctx)
+	audit, err := s.Audit(ctx)
 	if err != nil {
 		return err
 	}
-	if err := s.update(ctx, func(r enroll.Record) enroll.Record { return decide.Attach(observed(audit, r), p) }); err != nil {
+	if err := s.Update(ctx, func(r enroll.Record) enroll.Record { return decide.Attach(session.Observed(audit, r), p) }); err != nil {
 		return err
 	}
-	if err := s.admitOnly(ctx, p, stay); err != nil {
+	if err := s.AdmitOnly(ctx, p, stay); err != nil {
 		return err
 	}
-	if err := s.pin(ctx); err != nil {
+	if err := s.Pin(ctx); err != nil {
 		return err
 	}
-	s.remember(ctx, s.name, true)
+	s.Remember(ctx, s.Name, true)
 	return s.forgetFormerNames(ctx)
 }

@@ -3,7 +3,6 @@ package deploy
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"path"
@@ -17,7 +16,7 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/receipt"
-	"github.com/holdfast/holdfast/store"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // RewindOptions are the arguments of `restore` and `rollback`.
@@ -32,40 +31,43 @@ type RewindOptions struct {
 	Target string
 }
 
+// openRewind is OpenPoint, with nothing chosen yet.
+func (s *command) openRewind(ctx context.Context, catalog point.Catalog, name string) (*rewind, error) {
+	opened, err := s.OpenPoint(ctx, catalog, name)
+	if err != nil {
+		return nil, err
+	}
+	return &rewind{Stored: *opened, files: map[plan.Source]bool{}}, nil
+}
+
 // rewind is a restore point, and what of it is put back.
 type rewind struct {
-	reason   string
-	point    point.Point
-	manifest point.Manifest
-	targets  []agent.Rewind
+	session.Stored
+	reason  string
+	targets []agent.Rewind
 	// files holds the targets that are single files.
 	files map[plan.Source]bool
-	// renamed holds the sources that have had a new name since, and growths is known after the preview.
-	renamed map[plan.Source]plan.Source
+	// growths is known after the preview.
 	growths []growth
 }
 
 func (w *rewind) isFile(source plan.Source) bool { return w != nil && w.files[source] }
 
-func (w *rewind) holds(source plan.Source) bool {
-	return slices.Contains(storedSources(w.manifest.Volumes), source)
-}
-
 // Restore puts a restore point's data back under the containers that there are.
-func Restore(ctx context.Context, o Options, what RewindOptions) (*receipt.Receipt, error) {
-	return run(ctx, o, "restore", func(s *session) error {
+func Restore(ctx context.Context, o session.Options, what RewindOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "restore", func(s *command) error {
 		if what.Path = path.Clean("/" + what.Path)[1:]; what.Path != "" && len(what.Volumes) != 1 {
 			return fault.Inputf("--path needs exactly one --volume")
 		}
 		if what.Target != "" {
 			return s.extract(ctx, what)
 		}
-		if err := s.find(ctx); err != nil {
+		if err := s.FindLedger(ctx); err != nil {
 			return err
 		} else if s.needsRecovery() && len(what.Volumes) == 0 {
 			return s.recoverProject(ctx, what.Point)
 		}
-		if err := s.checkManaged(); err != nil {
+		if err := s.CheckManaged(); err != nil {
 			return err
 		}
 		return s.rewind(ctx, what, false)
@@ -73,9 +75,9 @@ func Restore(ctx context.Context, o Options, what RewindOptions) (*receipt.Recei
 }
 
 // Rollback brings back a restore point's images, settings and data together.
-func Rollback(ctx context.Context, o Options, what RewindOptions) (*receipt.Receipt, error) {
-	return run(ctx, o, "rollback", func(s *session) error {
-		if err := s.findManaged(ctx); err != nil {
+func Rollback(ctx context.Context, o session.Options, what RewindOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "rollback", func(s *command) error {
+		if err := s.FindManaged(ctx); err != nil {
 			return err
 		}
 		return s.rewind(ctx, what, true)
@@ -83,22 +85,22 @@ func Rollback(ctx context.Context, o Options, what RewindOptions) (*receipt.Rece
 }
 
 // rewind runs the deploy pipeline with a point's data, and with its plan if whole is set.
-func (s *session) rewind(ctx context.Context, what RewindOptions, whole bool) error {
-	if err := s.take(ctx, decide.Discard, outfit{gate: true, volumes: s.liveVolumes()}); err != nil {
+func (s *command) rewind(ctx context.Context, what RewindOptions, whole bool) error {
+	if err := s.take(ctx, decide.Discard, session.Outfit{Gate: true, Volumes: s.LiveVolumes()}); err != nil {
 		return err
 	}
-	catalog, err := s.catalog(ctx)
+	catalog, err := s.Catalog(ctx)
 	if err != nil {
 		return err
 	}
-	if whole && what.Point == "" && slices.ContainsFunc(catalog.Points, func(p point.Point) bool { return p.ID == s.book().Owner.Before }) {
-		what.Point = s.book().Owner.Before
+	if whole && what.Point == "" && slices.ContainsFunc(catalog.Points, func(p point.Point) bool { return p.ID == s.Book().Owner.Before }) {
+		what.Point = s.Book().Owner.Before
 	}
-	w, err := s.openPoint(ctx, catalog, what.Point)
+	w, err := s.openRewind(ctx, catalog, what.Point)
 	if err != nil {
 		return err
 	}
-	r := &rollout{session: s, power: decide.Discard, rewind: w, intent: decide.Intent{Exact: true, RemoveOrphans: whole, Of: s.book().Owner.Of, Share: s.Allow.Volumes}}
+	r := &rollout{command: s, power: decide.Discard, rewind: w, intent: decide.Intent{Exact: true, RemoveOrphans: whole, Of: s.Book().Owner.Of, Share: s.Allow.Volumes}}
 	if w.reason = "restore"; whole {
 		w.reason = "rollback"
 		err = r.planRollback(ctx, catalog)
@@ -120,51 +122,8 @@ func (s *session) rewind(ctx context.Context, what RewindOptions, whole bool) er
 	if err := r.preview(ctx); err != nil {
 		return err
 	}
-	s.out.Restored = &w.point
+	s.Out.Restored = &w.Point
 	return r.apply(ctx)
-}
-
-// openPoint reads a point's manifest. An empty name means the newest.
-func (s *session) openPoint(ctx context.Context, catalog point.Catalog, name string) (*rewind, error) {
-	w := &rewind{files: map[plan.Source]bool{}}
-	var err error
-	if newest := catalog.Newest(); name != "" {
-		w.point, err = catalog.Find(name)
-	} else if newest == nil {
-		err = fault.Inputf("project %s has no restore point", s.name)
-	} else if w.point = *newest; len(catalog.Damaged) > 0 {
-		// The one that cannot be read may be the newest.
-		err = damaged(fmt.Sprintf("%.8s", catalog.Damaged[0]), errors.New("a snapshot that cannot be read, and may be the newest"))
-	}
-	if err != nil {
-		return nil, err
-	}
-	text, err := s.readStored(ctx, w.point.ID, point.ManifestFile)
-	if err != nil {
-		return nil, explainDamage(w.point, err)
-	}
-	if err := json.Unmarshal(text, &w.manifest); err != nil {
-		return nil, damaged(w.point.Short(), err)
-	}
-	if err := w.manifest.Validate(); err != nil {
-		return nil, err
-	}
-	w.renamed = w.manifest.Follow(s.name, s.book().Current())
-	return w, nil
-}
-
-func explainDamage(p point.Point, err error) error {
-	if errors.Is(err, store.ErrCorrupt) {
-		return damaged(p.Short(), err)
-	}
-	return err
-}
-
-func damaged(id string, err error) error {
-	return fault.Refuse(fault.Refusal{
-		Code: fault.Damaged, Subject: id, Cause: fmt.Sprintf("restore point %s is damaged", id), Expected: "data that passes its checks", Found: err.Error(),
-		WaysOut: []fault.WayOut{fault.Run("To see which points are whole, and name one of those", "verify")},
-	})
 }
 
 // planRestore keeps the current generation and the containers' real images, and starts only what runs now.
@@ -173,14 +132,17 @@ func (r *rollout) planRestore(ctx context.Context) error {
 		return err
 	}
 	var running []string
-	for _, c := range r.world.Own() {
+	for _, c := range r.World.Own() {
 		if c.Running {
 			running = append(running, c.Service)
 		}
 	}
-	project, _, err := r.deployed(ctx, r.book().Owner.Generation)
+	if r.Part != nil {
+		running = plan.Names(r.Book().Plan.Active())
+	}
+	project, _, err := r.Deployed(ctx, r.Book().Owner.Generation)
 	if err == nil {
-		r.wanted = r.asRunning().Only(running)
+		r.wanted = r.AsRunning().Only(running)
 		r.source = project.Only(plan.Names(r.wanted.Services))
 	}
 	return err
@@ -189,53 +151,60 @@ func (r *rollout) planRestore(ctx context.Context) error {
 // planRollback takes the point's generation, with the services that it had or that run now.
 func (r *rollout) planRollback(ctx context.Context, catalog point.Catalog) error {
 	w := r.rewind
-	rendered, err := r.readStored(ctx, w.point.ID, point.RenderedFile)
+	rendered, err := r.ReadStored(ctx, w.Point.ID, point.RenderedFile)
 	if err != nil {
-		return explainDamage(w.point, err)
+		return session.ExplainDamage(w.Point, err)
 	}
 	project, err := engine.Parse(ctx, rendered, "")
 	if err != nil {
 		return err
 	}
-	project.Follow(w.manifest.Plan, w.renamed)
+	project.Follow(w.Manifest.Plan, w.Renamed)
 	// That a volume is too large to copy, or is shared, is no setting to take back.
-	for i := range w.manifest.Plan.Volumes {
-		v := &w.manifest.Plan.Volumes[i]
-		if now := r.book().Record(v.Source); now.Live() && v.Class.Durable() {
+	for i := range w.Manifest.Plan.Volumes {
+		v := &w.Manifest.Plan.Volumes[i]
+		if now := r.Book().Record(v.Source); now.Live() && v.Class.Durable() {
 			if v.Shared = v.Shared || now.Volume.Shared; now.Volume.Class == plan.Bulk {
 				v.Class, v.Chosen = plan.Bulk, now.Volume.Chosen
 			}
 		}
 	}
 	// What a container had written outside its mounts goes back only into a new one.
-	for _, layer := range w.manifest.Layers {
+	for _, layer := range w.Manifest.Layers {
 		r.intent.Force = append(r.intent.Force, layer.Service)
 	}
-	r.wanted = w.manifest.Plan.Only(r.servicesToStart())
-	for _, layer := range w.manifest.Partial {
+	r.wanted = w.Manifest.Plan.Only(r.servicesToStart())
+	for _, layer := range w.Manifest.Partial {
 		if r.wanted.Service(layer.Service) != nil {
 			return fault.Refuse(fault.Refusal{
 				Code: fault.LayerData, Subject: layer.Service, Cause: fmt.Sprintf("service %s would start without the database that it kept outside its mounts", layer.Service),
-				Expected: "all of it in restore point " + w.point.Short(), Found: "that it was over the layer budget",
+				Expected: "all of it in restore point " + w.Point.Short(), Found: "that it was over the layer budget",
 				WaysOut: []fault.WayOut{
 					fault.Run("To keep it in its volume, put the old image and settings into the file, then", "up"),
-					fault.Run("To bring back the other data", "restore", w.point.Short()),
+					fault.Run("To bring back the other data", "restore", w.Point.Short()),
 				},
 			})
 		}
 	}
-	r.wanted.Known = plan.Names(w.manifest.Plan.Services) // what was added since is removed
+	r.wanted.Known = plan.Names(w.Manifest.Plan.Services) // what was added since is removed
 	r.source = project.Only(plan.Names(r.wanted.Services))
-	return r.recoverImages(ctx, r.wanted, catalog, w.manifest.Digests)
+	err = r.recoverImages(ctx, r.wanted, catalog, w.Manifest.Digests)
+	if gone, ok := errors.AsType[fault.Refusals](err); ok { // a bare `restore` would take the newest point
+		gone[0].WaysOut[0].Args = []string{"restore", w.Point.Short()}
+	}
+	return err
 }
 
 // servicesToStart returns those that the point had or that have containers now.
 // One that ran neither then nor now may be a job, such as an import, that would
 // undo the rollback. It starts only if it is being changed back, or is needed.
 func (r *rollout) servicesToStart() []string {
-	m := r.rewind.manifest
+	m := r.rewind.Manifest
+	if r.Part != nil { // Swarm runs every service of a stack
+		return plan.Names(m.Plan.Active())
+	}
 	had, running := slices.Clone(m.Services), slices.Clone(m.Running)
-	for _, c := range r.world.Own() {
+	for _, c := range r.World.Own() {
 		if had = append(had, c.Service); c.Running {
 			running = append(running, c.Service)
 		}
@@ -254,7 +223,7 @@ func (r *rollout) servicesToStart() []string {
 		}
 	}
 	for _, then := range m.Plan.Services {
-		now := r.book().Plan.Service(then.Name)
+		now := r.Book().Plan.Service(then.Name)
 		same := now != nil && now.Config == then.Config && now.ImageID == then.ImageID
 		// Where nothing ran then, the whole project was stopped, which says nothing of one service.
 		resting := now != nil && now.Idle || len(m.Running) > 0 && (same || then.Idle)
@@ -264,7 +233,7 @@ func (r *rollout) servicesToStart() []string {
 	}
 	for _, name := range had {
 		if m.Plan.Service(name) != nil && !slices.Contains(services, name) {
-			r.note("service %s ran neither then nor now, and is not started", name)
+			r.Note("service %s ran neither then nor now, and is not started", name)
 		}
 	}
 	return services
@@ -272,26 +241,26 @@ func (r *rollout) servicesToStart() []string {
 
 // restoreLayers puts back, into new containers, what their forerunners had
 // written outside their mounts when the point was taken.
-func (s *session) restoreLayers(ctx context.Context) error {
-	target := s.book().Checkpoint.Target
+func (s *command) restoreLayers(ctx context.Context) error {
+	target := s.Book().Checkpoint.Target
 	if target == "" {
 		return nil
 	}
-	w, err := s.openPoint(ctx, point.Catalog{Points: []point.Point{{ID: target}}}, target)
-	if err != nil || len(w.manifest.Layers) == 0 {
+	w, err := s.OpenPoint(ctx, point.Catalog{Points: []point.Point{{ID: target}}}, target)
+	if err != nil || len(w.Manifest.Layers) == 0 {
 		return err
 	}
-	if err := s.refresh(ctx); err != nil {
+	if err := s.Refresh(ctx); err != nil {
 		return err
 	}
-	for _, c := range decide.Filter(s.world.Own(), func(c facts.Container) bool { return c.Fresh }) {
-		layer, then := point.Layer{Service: c.Service, Replica: c.Replica}, w.manifest.Plan.Service(c.Service)
-		if !slices.Contains(w.manifest.Layers, layer) || then == nil || then.ImageID != c.ImageID {
+	for _, c := range decide.Filter(s.World.Own(), func(c facts.Container) bool { return c.Fresh }) {
+		layer, then := point.Layer{Service: c.Service, Replica: c.Replica}, w.Manifest.Plan.Service(c.Service)
+		if !slices.Contains(w.Manifest.Layers, layer) || then == nil || then.ImageID != c.ImageID {
 			continue
 		}
-		archive, err := s.download(ctx, target, layer.File())
+		archive, err := s.Download(ctx, target, layer.File())
 		if err == nil {
-			err = s.engine.Unpack(ctx, c.ID, archive)
+			err = s.Engine.Unpack(ctx, c.ID, archive)
 		}
 		if err != nil {
 			return fmt.Errorf("put back the files of container %s: %w", c.Name, err)

@@ -9,10 +9,9 @@ import (
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/engine"
 	"github.com/holdfast/holdfast/internal/fault"
-	"github.com/holdfast/holdfast/internal/lineage"
-	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/seal"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // RunOptions are the arguments of `run`. The project's name is in Options.Files.
@@ -31,9 +30,9 @@ type RunOptions struct {
 }
 
 // Run deploys a sealed image, with no Compose file.
-func Run(ctx context.Context, o Options, what RunOptions) (*receipt.Receipt, error) {
-	return run(ctx, o, "run", func(s *session) error {
-		s.sealedRoot = seal.Root(s.Files.Name)
+func Run(ctx context.Context, o session.Options, what RunOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "run", func(s *command) error {
+		s.SealedRoot = seal.Root(s.Files.Name)
 		if err := s.chooseClone(what.Up); err != nil {
 			return err
 		}
@@ -41,7 +40,7 @@ func Run(ctx context.Context, o Options, what RunOptions) (*receipt.Receipt, err
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(decide.OtherKind(s.world, s.folder()).Err(), s.checkRepository(what)); err != nil {
+		if err := cmp.Or(decide.OtherKind(s.World, s.Folder()).Err(), s.checkRepository(what)); err != nil {
 			return err
 		}
 		if what.Adopt {
@@ -50,10 +49,10 @@ func Run(ctx context.Context, o Options, what RunOptions) (*receipt.Receipt, err
 			if err := r.adopt(ctx); err != nil {
 				return err
 			}
-			s.out.WaysOut = nil // the deploy that adoption asks for comes next
+			s.Out.WaysOut = nil // the deploy that adoption asks for comes next
 		}
-		if s.images = images; images != nil || what.Adopt {
-			if err := s.compile(ctx); err != nil {
+		if s.Images = images; images != nil || what.Adopt {
+			if err := s.Compile(ctx); err != nil {
 				return err
 			}
 		}
@@ -68,13 +67,13 @@ func Run(ctx context.Context, o Options, what RunOptions) (*receipt.Receipt, err
 
 // openSealed opens the project of an image, or the one that was last deployed.
 // For the latter it returns the image that ran, by name, since its tag may have moved.
-func (s *session) openSealed(ctx context.Context, what RunOptions) (images map[string]string, err error) {
-	go s.reach() //nolint:errcheck // connect takes the result
+func (s *command) openSealed(ctx context.Context, what RunOptions) (images map[string]string, err error) {
+	go s.Reach() //nolint:errcheck // connect takes the result
 	var project *engine.Project
 	if what.Image != "" {
 		project, err = s.projectOfImage(ctx, what.Image, what.Up.Pull)
 	} else if project, err = s.lastRun(ctx); err == nil {
-		ran := s.book().Plan.Service(seal.Service)
+		ran := s.Book().Plan.Service(seal.Service)
 		images = map[string]string{ran.Image: ran.ImageID}
 	}
 	if err != nil {
@@ -83,20 +82,40 @@ func (s *session) openSealed(ctx context.Context, what RunOptions) (images map[s
 	if err := project.Configure(ctx, what.Settings); err != nil {
 		return nil, err
 	}
-	return images, s.openProject(ctx, project)
+	return images, s.OpenProject(ctx, project)
 }
 
-func (s *session) projectOfImage(ctx context.Context, name, pull string) (*engine.Project, error) {
-	if _, err := s.reach(); err != nil {
+// openToPlan is openToDeploy, or for a sealed image's project what `run` opens when it is given no image.
+func (s *command) openToPlan(ctx context.Context, up *UpOptions) error {
+	err := s.openToDeploy(ctx, up)
+	switch {
+	case s.Files.Name == "" || s.Lineage != "":
+		return err
+	case errors.Is(err, fault.ErrInput):
+		_ = s.Find(ctx) // err says why there are no files
+	case err == nil:
+		s.MeansSealed()
+	}
+	if s.SealedRoot == "" {
+		return err
+	}
+	if s.Images, err = s.openSealed(ctx, RunOptions{}); err != nil {
+		return err
+	}
+	return s.Compile(ctx)
+}
+
+func (s *command) projectOfImage(ctx context.Context, name, pull string) (*engine.Project, error) {
+	if _, err := s.Reach(); err != nil {
 		return nil, err
 	}
-	image, err := s.engine.Image(ctx, name)
+	image, err := s.Engine.Image(ctx, name)
 	if err == nil && (pull == "always" || image == nil && pull != "never") {
 		s.Report.Say("Pulling " + name)
-		if err := s.engine.Pull(ctx, name); err != nil {
+		if err := s.Engine.Pull(ctx, name); err != nil {
 			return nil, fmt.Errorf("pull %s: %w", name, err)
 		}
-		image, err = s.engine.Image(ctx, name)
+		image, err = s.Engine.Image(ctx, name)
 	}
 	if image == nil {
 		return nil, cmp.Or(err, fmt.Errorf("the engine has no image %s, and it may not be pulled", name))
@@ -111,21 +130,21 @@ func (s *session) projectOfImage(ctx context.Context, name, pull string) (*engin
 }
 
 // lastRun returns the project of the current generation.
-func (s *session) lastRun(ctx context.Context) (*engine.Project, error) {
-	if s.name = s.Files.Name; s.Lineage != "" {
+func (s *command) lastRun(ctx context.Context) (*engine.Project, error) {
+	if s.Name = s.Files.Name; s.Lineage != "" {
 		return nil, fault.Inputf("outside main, name the image, with its flags")
 	}
-	if err := s.connect(); err != nil {
+	if err := s.Connect(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.look(ctx, nil); err != nil {
+	if err := s.Look(ctx, nil); err != nil {
 		return nil, err
 	}
-	current := s.book().Current()
+	current := s.Book().Current()
 	if current == nil || !seal.IsRoot(current.Root) || current.Service(seal.Service) == nil {
-		return nil, fault.Inputf("this engine has no record of a sealed image that ran as project %s; name the image, with its flags", s.name)
+		return nil, fault.Inputf("this engine has no record of a sealed image that ran as project %s; name the image, with its flags", s.Name)
 	}
-	project, _, err := s.deployed(ctx, s.book().Owner.Generation)
+	project, _, err := s.Deployed(ctx, s.Book().Owner.Generation)
 	if err == nil {
 		project.Recall(current)
 	}
@@ -134,9 +153,9 @@ func (s *session) lastRun(ctx context.Context) (*engine.Project, error) {
 
 // checkRepository keeps one publisher's image from another's data, where only
 // the last parts of their names are alike.
-func (s *session) checkRepository(what RunOptions) error {
-	ran := s.book().Current().Service(seal.Service)
-	if what.Named || ran == nil || s.world.HeldFrom() == "" {
+func (s *command) checkRepository(what RunOptions) error {
+	ran := s.Book().Current().Service(seal.Service)
+	if what.Named || ran == nil || s.World.HeldFrom() == "" {
 		return nil
 	}
 	was, now := engine.Repository(ran.Image), engine.Repository(what.Image)
@@ -144,75 +163,22 @@ func (s *session) checkRepository(what RunOptions) error {
 		return nil
 	}
 	return fault.Refuse(fault.Refusal{
-		Code: fault.OtherOwner, Subject: s.name, Cause: fmt.Sprintf("project %s and its data belong to an image from another repository", s.name),
+		Code: fault.OtherOwner, Subject: s.Name, Cause: fmt.Sprintf("project %s and its data belong to an image from another repository", s.Name),
 		Expected: cmp.Or(was, ran.Image), Found: now,
 		WaysOut: []fault.WayOut{{When: "If it is the same app, to give it that data", Again: []string{"-p", s.Files.Name}}, decide.RunApart(s.Files.Name, now)},
 	})
 }
 
-// meansSealed reports whether -p names the project of a sealed image. If so,
-// whatever Compose files lie about are none of its own, and are forgotten.
-func (s *session) meansSealed() bool {
-	if s.Files.Name == "" || len(s.Files.Paths) > 0 {
-		return false
-	}
-	root := s.world.HeldFrom()
-	if root == "" && s.book().Managed() {
-		root = s.book().Owner.Root
-	}
-	if seal.IsRoot(root) {
-		s.sealedRoot, s.project, s.compiled = root, nil, nil
-	}
-	return s.sealedRoot != ""
-}
-
-// findSealedDev looks for a sealed image's dev lineage, which unlike a project's belongs to no folder.
-func (s *session) findSealedDev(ctx context.Context) (settled bool, err error) {
-	if s.Lineage != plan.DevLineage || s.Files.Name == "" || len(s.Files.Paths) > 0 || s.world != nil && s.book() != nil {
-		return false, nil
-	}
-	if s.world == nil { // there are no files, so nothing has been looked at
-		if err := s.connect(); err != nil {
-			return true, err
-		} else if err := s.look(ctx, nil); err != nil {
-			return true, err
-		}
-	}
-	root := seal.Root(s.Files.Name)
-	name := lineage.Name(s.Files.Name, s.Lineage, root)
-	if s.world.View.Book(name) == nil {
-		return false, nil
-	}
-	s.name = name
-	s.sealedRoot, s.project, s.compiled = root, nil, nil
-	return true, cmp.Or(s.connect(), s.reload(ctx))
-}
-
-// withoutFiles rewrites the ways out of a command on a sealed image's project.
-func (s *session) withoutFiles(err error) {
-	if s.sealedRoot == "" {
-		return
-	}
-	f := decide.Fileless{Project: s.Files.Name, Plan: s.compiled, Running: s.out.Command == "run"}
-	refusals, _ := errors.AsType[fault.Refusals](err)
-	for i, r := range refusals {
-		refusals[i].WaysOut = f.Ways(r.WaysOut, r.Subject)
-	}
-	if failure, failed := errors.AsType[*fault.Failure](err); failed {
-		failure.WaysOut = f.Ways(failure.WaysOut, "")
-	}
-}
-
 // secrets returns the project whose secrets a new container may print. Without
 // files that is the one in the journal.
-func (s *session) secrets(ctx context.Context) (*engine.Project, error) {
-	if s.project != nil {
-		return s.project, nil
+func (s *command) secrets(ctx context.Context) (*engine.Project, error) {
+	if s.Project != nil {
+		return s.Project, nil
 	}
-	generation := s.book().Owner.Generation
-	if s.book().Next != nil {
+	generation := s.Book().Owner.Generation
+	if s.Book().Next != nil {
 		generation++
 	}
-	project, _, err := s.deployed(ctx, generation)
+	project, _, err := s.Deployed(ctx, generation)
 	return project, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/seal"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // SealOptions are the arguments of `seal`.
@@ -26,8 +27,8 @@ type SealOptions struct {
 
 // Seal makes an image of a service that carries its storage contract. It reads
 // no ledger, and leaves the project as it is.
-func Seal(ctx context.Context, o Options, what SealOptions) (*receipt.Receipt, error) {
-	return run(ctx, o, "seal", func(s *session) error {
+func Seal(ctx context.Context, o session.Options, what SealOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "seal", func(s *command) error {
 		tag, err := engine.FullTag(what.Tag)
 		if err != nil {
 			return err
@@ -36,7 +37,7 @@ func Seal(ctx context.Context, o Options, what SealOptions) (*receipt.Receipt, e
 		if err != nil {
 			return err
 		}
-		base := s.compiled.Service(what.Service).ImageID
+		base := s.Compiled.Service(what.Service).ImageID
 		report, err := s.reportOn(ctx, what.Service, written)
 		if err != nil {
 			return err
@@ -45,29 +46,29 @@ func Seal(ctx context.Context, o Options, what SealOptions) (*receipt.Receipt, e
 		if err != nil {
 			return fault.As(fault.ErrInput, err)
 		}
-		sealing := engine.Sealing{Base: base, Tag: tag, Overlay: overlay, Report: text, Guard: s.host.Program(), Arch: s.host.Info.Arch}
-		if err := s.engine.Seal(ctx, sealing); err != nil {
+		sealing := engine.Sealing{Base: base, Tag: tag, Overlay: overlay, Report: text, Guard: s.Host.Program(), Arch: s.Host.Info.Arch}
+		if err := s.Engine.Seal(ctx, sealing); err != nil {
 			return fmt.Errorf("make the image: %w", err)
 		}
-		image, err := s.engine.Image(ctx, tag)
+		image, err := s.Engine.Image(ctx, tag)
 		if image == nil {
 			return cmp.Or(err, fmt.Errorf("image %s was made, and is gone", tag))
 		}
-		s.out.Project, s.out.Sealed = s.name, &receipt.Sealed{Image: tag, ImageID: image.ID, Report: report}
+		s.Out.Project, s.Out.Sealed = s.Name, &receipt.Sealed{Image: tag, ImageID: image.ID, Report: report}
 		return nil
 	})
 }
 
 // openForSeal compiles the one service with its image. A command that cannot
 // travel is found before any pull or build.
-func (s *session) openForSeal(ctx context.Context, what SealOptions) (written *engine.Written, overlay engine.Overlay, err error) {
-	go s.reach() //nolint:errcheck // connect takes the result
+func (s *command) openForSeal(ctx context.Context, what SealOptions) (written *engine.Written, overlay engine.Overlay, err error) {
+	go s.Reach() //nolint:errcheck // connect takes the result
 	selection := engine.Selection{Services: []string{what.Service}, NoDeps: true, Scale: map[string]int{what.Service: 1}, Build: what.Build, Pull: what.Pull}
-	if s.project, err = s.engine.Load(ctx, s.Files, selection); err != nil {
+	if s.Project, err = s.Engine.Load(ctx, s.Files, selection); err != nil {
 		return nil, overlay, err
 	}
-	s.name = s.project.Name()
-	if written, err = s.project.Written(ctx); err != nil {
+	s.Name = s.Project.Name()
+	if written, err = s.Project.Written(ctx); err != nil {
 		return nil, overlay, err
 	}
 	if overlay, err = written.Overlay(what.Service); err != nil {
@@ -76,33 +77,33 @@ func (s *session) openForSeal(ctx context.Context, what SealOptions) (written *e
 	return written, overlay, s.fetchImageOf(ctx, what.Service)
 }
 
-func (s *session) fetchImageOf(ctx context.Context, service string) error {
-	if err := s.connect(); err != nil {
+func (s *command) fetchImageOf(ctx context.Context, service string) error {
+	if err := s.Connect(ctx); err != nil {
 		return err
 	}
-	if err := s.compile(ctx); err != nil {
+	if err := s.Compile(ctx); err != nil {
 		return err
 	}
-	if planned := s.compiled.Service(service); planned.Image == "" {
+	if planned := s.Compiled.Service(service); planned.Image == "" {
 		return fault.Inputf("service %s is run by a provider, and has no image to seal", service)
-	} else if planned.ImageID != "" && !s.project.Refreshes() {
+	} else if planned.ImageID != "" && !s.Project.Refreshes() {
 		return nil
 	}
-	if err := s.engine.Fetch(ctx, s.project); err != nil {
+	if err := s.Engine.Fetch(ctx, s.Project); err != nil {
 		return fmt.Errorf("pull and build: %w", err)
 	}
-	if err := s.compile(ctx); err != nil {
+	if err := s.Compile(ctx); err != nil {
 		return err
-	} else if planned := s.compiled.Service(service); planned.ImageID == "" {
+	} else if planned := s.Compiled.Service(service); planned.ImageID == "" {
 		return fmt.Errorf("service %s: the engine has no image %s, and it may not be pulled or built", service, planned.Image)
 	}
 	return nil
 }
 
-func (s *session) reportOn(ctx context.Context, service string, written *engine.Written) (seal.Report, error) {
-	planned := s.compiled.Service(service)
-	in := seal.Input{Plan: s.compiled, Service: service, Written: written}
-	image, err := s.engine.Image(ctx, planned.ImageID)
+func (s *command) reportOn(ctx context.Context, service string, written *engine.Written) (seal.Report, error) {
+	planned := s.Compiled.Service(service)
+	in := seal.Input{Plan: s.Compiled, Service: service, Written: written}
+	image, err := s.Engine.Image(ctx, planned.ImageID)
 	if err != nil {
 		return seal.Report{}, err
 	} else if image != nil && image.Report != "" {
@@ -117,8 +118,8 @@ func (s *session) reportOn(ctx context.Context, service string, written *engine.
 	if err != nil {
 		return report, fault.Inputf("service %s: %w", service, err)
 	}
-	for _, note := range slices.Concat(notes, s.project.LeftBehind(service)) {
-		s.note("%s", note)
+	for _, note := range slices.Concat(notes, s.Project.LeftBehind(service)) {
+		s.Note("%s", note)
 	}
 	return report, nil
 }
@@ -128,9 +129,9 @@ func unusable(image string, err error) error {
 }
 
 // boundFiles finds the writable binds that are not folders, on the engine's host.
-func (s *session) boundFiles(ctx context.Context, service *plan.Service) (map[plan.Source]bool, error) {
+func (s *command) boundFiles(ctx context.Context, service *plan.Service) (map[plan.Source]bool, error) {
 	binds := decide.Filter(service.Mounts, func(m plan.Mount) bool {
-		return m.Source.Kind == plan.KindBind && !m.ReadOnly && s.compiled.Volume(m.Source).Class.Durable()
+		return m.Source.Kind == plan.KindBind && !m.ReadOnly && s.Compiled.Volume(m.Source).Class.Durable()
 	})
 	if len(binds) == 0 {
 		return nil, nil
@@ -139,7 +140,7 @@ func (s *session) boundFiles(ctx context.Context, service *plan.Service) (map[pl
 	for i, m := range binds {
 		questions[i].Place.Source = m.Source
 	}
-	surveys, err := s.host.Survey(ctx, merge(questions))
+	surveys, err := s.Host.Survey(ctx, session.Merge(questions))
 	if err != nil {
 		return nil, err
 	}

@@ -5,55 +5,61 @@ import (
 	"context"
 	"slices"
 
+	"github.com/holdfast/holdfast/internal/capture"
 	"github.com/holdfast/holdfast/internal/decide"
-	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // Snapshot takes a restore point while the app runs.
-func Snapshot(ctx context.Context, o Options, name string) (*receipt.Receipt, error) {
-	return run(ctx, o, "snapshot", func(s *session) error {
+func Snapshot(ctx context.Context, o session.Options, name string) (*receipt.Receipt, error) {
+	return run(ctx, o, "snapshot", func(s *command) error {
 		if name != "" {
 			if err := point.CheckName(name); err != nil {
 				return err
 			}
 		}
-		if err := s.findManaged(ctx); err != nil {
+		if err := s.FindManaged(ctx); err != nil {
 			return err
 		}
-		return s.lockAndSnapshot(ctx, captureRequest{reason: "snapshot", name: name})
+		return s.lockAndSnapshot(ctx, capture.Request{Reason: "snapshot", Name: name})
 	})
 }
 
-func (s *session) lockAndSnapshot(ctx context.Context, request captureRequest) error {
-	running := slices.ContainsFunc(s.world.Own(), func(c facts.Container) bool { return c.Running })
-	if err := s.take(ctx, decide.Deploy, outfit{gate: true, volumes: s.liveVolumes(), freezer: running}); err != nil {
-		return err
-	}
-	if err := s.checkSnapshot(ctx, request.name); err != nil {
-		return err
-	}
-	return s.snapshot(ctx, request)
+// LockAndSnapshot takes a restore point for a command of another package.
+func LockAndSnapshot(ctx context.Context, s *session.Session, request capture.Request) error {
+	return (&command{s}).lockAndSnapshot(ctx, request)
 }
 
-func (s *session) checkSnapshot(ctx context.Context, name string) error {
-	if s.book().Plan == nil {
-		return s.unmanaged()
+func (s *command) lockAndSnapshot(ctx context.Context, request capture.Request) error {
+	running := slices.ContainsFunc(s.World.Own(), func(c facts.Container) bool { return c.Running })
+	if err := s.take(ctx, decide.Deploy, session.Outfit{Gate: true, Volumes: s.LiveVolumes(), Freezer: running}); err != nil {
+		return err
+	}
+	if err := s.checkSnapshot(ctx, request.Name); err != nil {
+		return err
+	}
+	return capture.Snapshot(ctx, s.Session, request)
+}
+
+func (s *command) checkSnapshot(ctx context.Context, name string) error {
+	if s.Book().Plan == nil {
+		return s.Unmanaged()
 	}
 	if name != "" {
-		catalog, err := s.catalog(ctx)
+		catalog, err := s.Catalog(ctx)
 		if err != nil {
 			return err
 		} else if slices.ContainsFunc(catalog.Points, func(p point.Point) bool { return p.Name == name }) {
 			return fault.Inputf("there is a restore point named %s already; `holdfast prune %[1]s` deletes it", name)
 		}
 	}
-	s.world.Restorable = true
-	audit, err := s.audit(ctx)
+	s.World.Restorable = true
+	audit, err := s.Audit(ctx)
 	var refusals fault.Refusals
 	for _, v := range audit.Volumes {
 		if v.Problem != nil && len(v.Record.Uses) > 0 && (v.Record.Volume.Class == plan.Data || v.Record.Volume.Class == plan.Code) {
@@ -61,32 +67,4 @@ func (s *session) checkSnapshot(ctx context.Context, name string) error {
 		}
 	}
 	return cmp.Or(err, refusals.Err())
-}
-
-func (s *session) snapshot(ctx context.Context, request captureRequest) error {
-	if err := s.begin(ctx); err != nil {
-		return err
-	}
-	c, err := s.openCapture(ctx, request)
-	defer c.close(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.copyLive(ctx); err != nil {
-		return err
-	}
-	if err := c.finish(ctx); err != nil {
-		return err
-	}
-	c.close(ctx)
-	s.saveImages(ctx, c.manifest.Plan)
-	s.expire(ctx)
-	audit, err := s.audit(ctx)
-	if err != nil {
-		return err
-	}
-	if err := s.update(ctx, func(r enroll.Record) enroll.Record { return observed(audit, r) }); err != nil || len(s.book().Live()) == 0 {
-		return err
-	}
-	return s.admitCurrent(ctx)
 }

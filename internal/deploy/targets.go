@@ -11,6 +11,7 @@ import (
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/archive"
 	"github.com/holdfast/holdfast/internal/decide"
+	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/git"
 	"github.com/holdfast/holdfast/internal/host"
@@ -18,6 +19,7 @@ import (
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 	"github.com/holdfast/holdfast/internal/sniff"
 	"github.com/holdfast/holdfast/store"
 )
@@ -25,7 +27,7 @@ import (
 // destination returns the volume that a stored one goes back into. After a
 // rename, that is the one with the same key, or at the same path of a service.
 func (r *rollout) destination(stored point.Volume, whole bool) *plan.Volume {
-	then, now := r.rewind.manifest.Plan, r.book().Plan
+	then, now := r.rewind.Manifest.Plan, r.Book().Plan
 	if whole {
 		return then.Volume(stored.Source)
 	} else if v := now.Volume(stored.Source); v != nil {
@@ -45,11 +47,13 @@ func (r *rollout) destination(stored point.Volume, whole bool) *plan.Volume {
 
 // around returns the bind through which services reach a stored one that they have no mount for, or nil.
 func (r *rollout) around(stored point.Volume, whole bool) *plan.Volume {
-	p := r.book().Plan
+	p := r.Book().Plan
 	if whole {
-		p = r.rewind.manifest.Plan
+		p = r.rewind.Manifest.Plan
 	}
-	i := slices.IndexFunc(p.Volumes, func(v plan.Volume) bool { return v.Class.Durable() && len(below(v, []string{stored.Backing})) > 0 })
+	i := slices.IndexFunc(p.Volumes, func(v plan.Volume) bool {
+		return v.Class.Durable() && len(session.Below(v, []string{stored.Backing})) > 0
+	})
 	if i < 0 || stored.Origin != plan.Bind || !stored.Class.Durable() || r.destination(stored, whole) != nil {
 		return nil
 	}
@@ -68,9 +72,9 @@ func (r *rollout) unmounted(stored point.Volume, audit decide.Audit, whole bool)
 		}
 	}
 	// One that is gone comes back only if this undoes its removal. The plan lacks the options to make any other kind.
-	_, exists := r.world.Volumes[stored.Source.Name]
+	_, exists := r.World.Volumes[stored.Source.Name]
 	plain := stored.Source.Kind == plan.KindVolume && stored.Origin != plan.External && stored.Options == ""
-	if reason := r.rewind.point.Reason; whole && (reason == "rm" || reason == "down") && plain && !exists && r.rewind.renamed == nil {
+	if reason := r.rewind.Point.Reason; whole && (reason == "rm" || reason == "down") && plain && !exists && r.rewind.Renamed == nil {
 		return &stored.Volume
 	}
 	return nil
@@ -82,18 +86,18 @@ func (w *rewind) byPrecedence(names []string) []point.Volume {
 	rank := func(stored point.Volume) int {
 		if stored.Content.Files && slices.ContainsFunc(names, func(text string) bool { return decide.Names(text, stored.Volume) }) {
 			return 0
-		} else if w.manifest.Plan.Volume(stored.Source) != nil {
+		} else if w.Manifest.Plan.Volume(stored.Source) != nil {
 			return 1
 		}
 		return 2
 	}
-	return slices.SortedStableFunc(slices.Values(w.manifest.Volumes), func(a, b point.Volume) int { return rank(a) - rank(b) })
+	return slices.SortedStableFunc(slices.Values(w.Manifest.Volumes), func(a, b point.Volume) int { return rank(a) - rank(b) })
 }
 
 // chooseTargets picks the volumes to rewind, and what to leave alone in them.
 func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole bool) error {
 	w, unmatched := r.rewind, slices.Clone(what.Volumes)
-	audit, err := r.audit(ctx)
+	audit, err := r.Audit(ctx)
 	if err != nil {
 		return err
 	}
@@ -125,22 +129,27 @@ func (r *rollout) chooseTargets(ctx context.Context, what RewindOptions, whole b
 			r.wanted.Volumes = append(r.wanted.Volumes, *v)
 		}
 		r.wanted.Volume(v.Source).MustExist = false
+		spare := r.spare(ctx, stored, *v, part, named)
+		if !enroll.Fits(spare) {
+			return fault.Inputf("git tracks too many files in %s (%d) to rewind around them; `--volume %s` rewinds them too, and `--path` only a part",
+				v.Source, len(spare), fault.Shell(v.Source.Name))
+		}
 		r.intent.Rewind, w.files[v.Source] = append(r.intent.Rewind, v.Source), stored.Type == mark.File
 		w.targets = append(w.targets, agent.Rewind{
-			Project: r.name, Snapshot: w.point.ID, Path: part, Check: true,
-			Tree: agent.Tree{Source: v.Source, Name: stored.Name(), Spare: r.spare(ctx, stored, *v, part, named)},
+			Project: r.Name, Snapshot: w.Point.ID, Path: part, Check: true,
+			Tree: agent.Tree{Source: v.Source, Name: stored.Name(), Spare: spare},
 		})
 	}
 	if len(unmatched) > 0 {
-		return fault.Inputf("restore point %s does not hold %s", w.point.Short(), unmatched[0])
+		return w.Lacks(unmatched[0])
 	}
-	for _, v := range slices.Concat(w.manifest.Plan.Volumes, r.book().Plan.Volumes) {
+	for _, v := range slices.Concat(w.Manifest.Plan.Volumes, r.Book().Plan.Volumes) {
 		switch {
-		case w.holds(v.Source) || slices.Contains(r.intent.Rewind, v.Source):
+		case w.Holds(v.Source) || slices.Contains(r.intent.Rewind, v.Source):
 		case v.Class == plan.Bulk:
-			r.note("%s is bulk, so it is in no restore point and stays as it is", v.Source)
-		case v.Class.Durable():
-			r.note("%s is not in restore point %s, and stays as it is", v.Source, w.point.Short())
+			r.Note("%s is bulk, so it is in no restore point and stays as it is", v.Source)
+		case v.Class.Durable() && (whole || len(what.Volumes) == 0):
+			r.Note("%s is not in restore point %s, and stays as it is", v.Source, w.Point.Short())
 		}
 	}
 	return r.refuseUnknownSources(ctx, what)
@@ -157,14 +166,14 @@ func (r *rollout) unasked(ctx context.Context, stored point.Volume, v plan.Volum
 		return "", false
 	}
 	part = path.Clean("/" + sniff.Root(database, stored.Content.Database))[1:]
-	r.note("%s holds a database, so what git does not track in %s is rewound", v.Source, path.Join(v.Backing, part))
+	r.Note("%s holds a database, so what git does not track in %s is rewound", v.Source, path.Join(v.Backing, part))
 	return part, true
 }
 
 // holdBack reports whether a volume is rewound only when it is named.
 func (r *rollout) holdBack(stored point.Volume, v plan.Volume) bool {
 	why := ""
-	switch others := r.world.SharedWith(v); {
+	switch others := r.World.SharedWith(v); {
 	case stored.Class == plan.Input || v.Class == plan.Input:
 		return true
 	case stored.Class == plan.Bulk || v.Class == plan.Bulk:
@@ -185,7 +194,7 @@ func (r *rollout) holdBack(stored point.Volume, v plan.Volume) bool {
 }
 
 func (r *rollout) holdBecause(v plan.Volume, why string) {
-	r.note("%s stays as it is, since %s; `--volume %s` rewinds it", v.Source, why, fault.Shell(v.Source.Name))
+	r.Note("%s stays as it is, since %s; `--volume %s` rewinds it", v.Source, why, fault.Shell(v.Source.Name))
 }
 
 // refuseUnknownSources refuses to rewind binds in a checkout that git will not
@@ -201,7 +210,7 @@ func (r *rollout) refuseUnknownSources(ctx context.Context, what RewindOptions) 
 			names = append(names, "--volume", source.Name)
 		}
 	}
-	if len(names) == 0 || r.out.Command == "up" {
+	if len(names) == 0 || r.Out.Command == "up" {
 		return nil
 	}
 	problem := git.Problem(ctx, folder)
@@ -229,7 +238,7 @@ func (r *rollout) fitWaysOut(err error) error {
 			}
 		}
 		lost := slices.Contains([]fault.Code{fault.Missing, fault.Replaced, fault.Emptied}, refusal.Code)
-		if lost && slices.ContainsFunc(r.rewind.manifest.Volumes, func(v point.Volume) bool { return v.Source.Name == refusal.Subject && !v.Broken }) {
+		if lost && slices.ContainsFunc(r.rewind.Manifest.Volumes, func(v point.Volume) bool { return v.Source.Name == refusal.Subject && !v.Broken }) {
 			others := slices.DeleteFunc(refusal.WaysOut, func(way fault.WayOut) bool { return slices.Contains(way.Args, "--volume") })
 			refusals[i].WaysOut = slices.Insert(others, 0, fault.WayOut{When: "To bring it back too", Again: []string{"--volume", refusal.Subject}})
 		}
@@ -239,8 +248,8 @@ func (r *rollout) fitWaysOut(err error) error {
 
 func (r *rollout) projectFiles() []string {
 	files := append([]string{path.Join(r.source.Folder(), ".env")}, r.source.Sources()...)
-	if r.project != nil {
-		files = append(files, r.project.Sources()...)
+	if r.Project != nil {
+		files = append(files, r.Project.Sources()...)
 	}
 	return files
 }
@@ -250,31 +259,31 @@ func (r *rollout) spare(ctx context.Context, stored point.Volume, v plan.Volume,
 	if v.Backing == "" {
 		return nil
 	}
-	own := below(v, r.projectFiles())
+	own := session.Below(v, r.projectFiles())
 	// A repository at the top of a bind is the app's own, unless the project is in it.
 	if plan.Within(r.source.Folder(), v.Backing) || v.Class == plan.Code {
-		own = slices.Concat(own, []string{".git"}, below(v, []string{path.Join(r.source.Folder(), ".git")}))
+		own = slices.Concat(own, []string{".git"}, session.Below(v, []string{path.Join(r.source.Folder(), ".git")}))
 	}
 	if !named && !r.rewind.files[v.Source] {
 		own = append(own, git.Tracked(ctx, v.Backing)...)
 	}
 	own = slices.DeleteFunc(own, func(p string) bool { return part != "" && plan.Within("/"+part, "/"+p) })
-	others := slices.Concat(r.liveVolumes(), r.rewind.manifest.Plan.Volumes)
-	for _, other := range r.rewind.manifest.Volumes {
+	others := slices.Concat(r.LiveVolumes(), r.rewind.Manifest.Plan.Volumes)
+	for _, other := range r.rewind.Manifest.Volumes {
 		others = append(others, other.Volume)
 	}
-	return slices.Concat(own, r.nested(v, others), r.newerInputs(ctx, stored, v))
+	return slices.Concat(own, r.Nested(v, others), r.newerInputs(ctx, stored, v))
 }
 
 // newerInputs lists the inputs in a bind that a restore would leave unfit to
 // start on: those that the point lacks, or has from before they were marked.
 func (r *rollout) newerInputs(ctx context.Context, stored point.Volume, v plan.Volume) (paths []string) {
-	for _, input := range r.book().Live() {
-		if input.Volume.Class != plan.Input || r.rewind.manifest.Plan.Volume(input.Volume.Source) != nil {
+	for _, input := range r.Book().Live() {
+		if input.Volume.Class != plan.Input || r.rewind.Manifest.Plan.Volume(input.Volume.Source) != nil {
 			continue
 		}
-		for _, p := range below(v, []string{input.Volume.Backing}) {
-			_, err := r.download(ctx, r.rewind.point.ID, path.Join(archive.VolumesDir, stored.Name(), p))
+		for _, p := range session.Below(v, []string{input.Volume.Backing}) {
+			_, err := r.Download(ctx, r.rewind.Point.ID, path.Join(archive.VolumesDir, stored.Name(), p))
 			if errors.Is(err, store.ErrMissing) || input.Identity.Mark != "" {
 				paths = append(paths, p)
 			}
@@ -294,7 +303,7 @@ func (r *rollout) refuseEmptyStart() error {
 				Expected: "it to be there, or to be restored", Found: "nothing",
 				WaysOut: []fault.WayOut{
 					{When: "If the point holds it (`holdfast diff` lists what it does)", Again: []string{"--volume", v.Source.Name}},
-					fault.Run("To bring back the rest of the data, for the files as they are now", "restore", r.rewind.point.Short()),
+					fault.Run("To bring back the rest of the data, for the files as they are now", "restore", r.rewind.Point.Short()),
 				},
 			})
 		}
@@ -305,11 +314,11 @@ func (r *rollout) refuseEmptyStart() error {
 // preview reads all that the restore needs, shows what it would change, and asks.
 func (r *rollout) preview(ctx context.Context) error {
 	w := r.rewind
-	worker, err := r.host.Worker(ctx, r.need(host.Write, r.host.Existing(r.intent.Rewind)...))
+	worker, err := r.Host.Worker(ctx, r.Need(host.Write, r.Host.Existing(r.intent.Rewind)...))
 	if err != nil {
 		return err
 	}
-	r.out.Changes = []receipt.Changes{}
+	r.Out.Changes = []receipt.Changes{}
 	var items []string
 	for _, t := range w.targets {
 		source := t.Tree.Source
@@ -318,14 +327,14 @@ func (r *rollout) preview(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		entry := describeChanges(source.Name, changes)
-		r.out.Changes, items = append(r.out.Changes, entry), append(items, summarise(entry)...)
-		if record := r.book().Record(source); record.Live() && record.Volume.Backing != "" && r.Volumes[source] != decide.Keep {
-			items = append(items, "  it is not the storage that was enrolled; if its disk is not mounted, answer no")
+		entry := session.DescribeChanges(source.Name, changes)
+		r.Out.Changes, items = append(r.Out.Changes, entry), append(items, summarise(entry)...)
+		if record := r.Book().Record(source); record.Live() && record.Volume.Backing != "" && r.Volumes[source] != decide.Keep {
+			items = append(items, "  it is missing or was replaced; answer no if its disk is only not mounted")
 		}
 	}
 	// Work is done in the order of the records.
-	order := recordSources(r.book().Records)
+	order := session.RecordSources(r.Book().Records)
 	slices.SortStableFunc(w.growths, func(a, b growth) int { return slices.Index(order, a.source) - slices.Index(order, b.source) })
 	if err := checkRoom(ctx, worker, w.growths); err != nil {
 		return err
@@ -335,24 +344,27 @@ func (r *rollout) preview(ctx context.Context) error {
 			items = append(items, fmt.Sprintf("service %s: %s", step.Name, step.Action))
 		}
 	}
-	items = append(items, r.out.Notes...) // what stays as it is bears on the answer
-	return r.confirm(fmt.Sprintf("Go back to restore point %s of %s?", w.point.Short(), w.point.Time.Local().Format("2006-01-02 15:04:05")), items)
+	items = append(items, r.Out.Notes...) // what stays as it is bears on the answer
+	return r.Ask(fmt.Sprintf("Go back to restore point %s of %s?", w.Point.Short(), w.Point.Time.Local().Format("2006-01-02 15:04:05")), items)
 }
 
 // rehearse finds what restoring a stored source would change, and that the point has all it takes.
-func (s *session) rehearse(ctx context.Context, worker *host.Worker, w *rewind, t agent.Rewind, stored plan.Source) (archive.Changes, error) {
-	changes, err := agent.Preview.Watched(ctx, worker.Client, t, s.watch("Checking "+stored.Name))
+func (s *command) rehearse(ctx context.Context, worker *host.Worker, w *rewind, t agent.Rewind, stored plan.Source) (archive.Changes, error) {
+	changes, err := agent.Preview.Watched(ctx, worker.Client, t, s.Watch("Checking "+stored.Name))
 	if errors.Is(err, store.ErrMissing) && t.Path != "" {
-		return changes, fault.Inputf("restore point %s has no %s in %s", w.point.Short(), t.Path, stored)
+		return changes, fault.Inputf("restore point %s has no %s in %s", w.Point.Short(), t.Path, stored)
 	}
 	w.growths = append(w.growths, growth{t.Tree.Source, changes.Growth})
-	return changes, explainDamage(w.point, err)
+	return changes, session.ExplainDamage(w.Point, err)
 }
 
 // summarise says what a restore does to one volume, with the first files that it removes.
 func summarise(c receipt.Changes) []string {
 	const shown = 10
-	lines := []string{fmt.Sprintf("%s: %d to bring back, %d to rewrite, %d newer to remove", c.Volume, c.Added, c.Modified, c.Removed)}
+	if c.Added+c.Modified+c.Removed == 0 {
+		return []string{c.Volume + ": its files stay the same"}
+	}
+	lines := []string{fmt.Sprintf("%s: of its files and folders, %d to bring back, %d to rewrite, %d to remove", c.Volume, c.Added, c.Modified, c.Removed)}
 	for _, change := range c.Paths {
 		if change.Kind == "removed" && len(lines) <= shown {
 			lines = append(lines, "  remove "+change.Path)

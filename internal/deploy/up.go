@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/receipt"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 // UpOptions are the flags of `up` and `plan`.
@@ -35,7 +36,7 @@ type UpOptions struct {
 // rollout is one run of the deploy pipeline: `up`, `mv`, `restore` and
 // `rollback` differ only in the plan and the intent that they bring to it.
 type rollout struct {
-	*session
+	*command
 	power  decide.Power
 	intent decide.Intent
 	// source and wanted are the project and the plan to deploy.
@@ -51,14 +52,15 @@ type rollout struct {
 	*decide.Deployment
 }
 
-func (s *session) rolloutOfFiles(o UpOptions) *rollout {
-	r := &rollout{session: s, power: decide.Deploy, source: s.project}
-	r.intent = decide.Intent{RemoveOrphans: o.RemoveOrphans || s.project.Switch("COMPOSE_REMOVE_ORPHANS"), RenewUnnamed: o.RenewAnonVolumes, Of: s.files.Name(), Share: s.Allow.Volumes}
+func (s *command) rolloutOfFiles(o UpOptions) *rollout {
+	r := &rollout{command: s, power: decide.Deploy, source: s.Project}
+	r.intent = decide.Intent{RemoveOrphans: o.RemoveOrphans || s.Project.Switch("COMPOSE_REMOVE_ORPHANS"), RenewUnnamed: o.RenewAnonVolumes, Of: s.AsWritten.Name(), Share: s.Allow.Volumes}
 	if o.ForceRecreate || o.RenewAnonVolumes {
 		if r.intent.Force = o.Services; len(o.Services) == 0 {
-			r.intent.Force = s.project.Services()
+			r.intent.Force = s.Project.Services()
 		}
 	}
+	r.intent.Exact = s.Part != nil && s.Part.Guest
 	if o.New {
 		r.power = decide.BeginNew
 	}
@@ -66,18 +68,18 @@ func (s *session) rolloutOfFiles(o UpOptions) *rollout {
 }
 
 // Plan reports what Up would do, and changes nothing.
-func Plan(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) {
-	return run(ctx, o, "plan", func(s *session) error {
-		if err := s.openToDeploy(ctx, &up); err != nil {
+func Plan(ctx context.Context, o session.Options, up UpOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "plan", func(s *command) error {
+		if err := s.openToPlan(ctx, &up); err != nil {
 			return err
 		}
-		if s.book().Unsettled() {
-			s.note("a command is at work on this project, or was cut short; `up` would wait for it or settle it first")
+		if s.Book().Unsettled() {
+			s.Note("a command is at work on this project, or was cut short; `up` would wait for it or settle it first")
 		}
 		r := s.rolloutOfFiles(up)
 		err := r.decide(ctx)
 		if r.Deployment != nil {
-			if s.project.Refreshes() {
+			if s.Project.Refreshes() {
 				r.Unknown = append(r.Unknown, "a pull or build may bring new images, which would recreate their services")
 			}
 			r.describe()
@@ -87,8 +89,8 @@ func Plan(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error
 }
 
 // Up deploys the project, and waits until it is healthy.
-func Up(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) {
-	return run(ctx, o, "up", func(s *session) error {
+func Up(ctx context.Context, o session.Options, up UpOptions) (*receipt.Receipt, error) {
+	return run(ctx, o, "up", func(s *command) error {
 		if err := s.openToDeploy(ctx, &up); err != nil {
 			return err
 		}
@@ -106,12 +108,12 @@ func Up(ctx context.Context, o Options, up UpOptions) (*receipt.Receipt, error) 
 func (r *rollout) deploy(ctx context.Context, up UpOptions) error {
 	err := r.run(ctx)
 	var failure *fault.Failure
-	if !up.RollbackOnFailure || !errors.As(err, &failure) || r.out.RestorePoint == nil || ctx.Err() != nil {
+	if !up.RollbackOnFailure || !errors.As(err, &failure) || r.Out.RestorePoint == nil || ctx.Err() != nil {
 		return err
 	}
 	r.Report.Say("The deploy failed; rolling back")
 	r.Yes = true
-	if err := r.session.rewind(ctx, RewindOptions{Point: r.out.RestorePoint.ID}, true); err != nil {
+	if err := r.command.rewind(ctx, RewindOptions{Point: r.Out.RestorePoint.ID}, true); err != nil {
 		return fmt.Errorf("%w; the rollback failed too: %v", failure, err) //nolint:errorlint // a refusal here did not leave things unchanged
 	}
 	return &fault.Failure{Err: fmt.Errorf("%w; it was rolled back", failure.Err), Logs: failure.Logs}
@@ -119,31 +121,31 @@ func (r *rollout) deploy(ctx context.Context, up UpOptions) error {
 
 // decide returns the refusals as an error, and leaves the decision in r.
 func (r *rollout) decide(ctx context.Context) error {
-	if err := r.admit(r.power); err != nil {
+	if err := r.Admit(r.power); err != nil {
 		return err
 	}
 	if r.wanted == nil {
-		if err := r.rebranch(ctx); err != nil {
+		if err := r.Rebranch(ctx); err != nil {
 			return err
 		}
-		r.source = r.project
+		r.source = r.Project
 	}
-	wanted := cmp.Or(r.wanted, r.compiled)
-	drift, err := r.engine.Drift(ctx, r.source, wanted, r.world.Containers)
+	wanted := cmp.Or(r.wanted, r.Compiled)
+	drift, err := r.Runtime.Drift(ctx, r.source, wanted, r.World.Containers)
 	if err != nil {
 		return err
 	}
 	in := decide.Input{
-		World: r.world, Intent: r.intent, Plan: wanted, Dormant: r.source.Dormant(),
-		Outdated: drift.Outdated, MissingNetworks: drift.MissingNetworks, ChangedNetworks: drift.ChangedNetworks,
+		World: r.World, Intent: r.intent, Plan: wanted, Dormant: r.source.Dormant(),
+		Outdated: drift.Outdated, MissingNetworks: drift.MissingNetworks, ChangedNetworks: drift.ChangedNetworks, Scheduled: drift.Scheduled,
 	}
 	if r.Lineage != "" {
-		in.Copies = r.copies()
+		in.Copies = r.Copies()
 	}
 	if err := r.adaptToClone(&in); err != nil {
 		return err
 	}
-	err = r.resolve(ctx, func() (*decide.Verdict, error) {
+	err = r.Resolve(ctx, func() (*decide.Verdict, error) {
 		d, err := decide.Up(in)
 		if err != nil {
 			return nil, err
@@ -157,8 +159,6 @@ func (r *rollout) decide(ctx context.Context) error {
 	return r.Refusals.Err()
 }
 
-func refused(err error) bool { return errors.As(err, new(fault.Refusals)) }
-
 // run is the whole pipeline for the project's files. Each refusal that needs no
 // new image comes before any pull or build.
 func (r *rollout) run(ctx context.Context) error {
@@ -169,7 +169,7 @@ func (r *rollout) run(ctx context.Context) error {
 	if err := r.reconsider(ctx, err); err != nil {
 		return err
 	}
-	if err := r.fetch(ctx, r.engine.Fetch); err != nil {
+	if err := r.fetch(ctx, r.Engine.Fetch); err != nil {
 		return err
 	}
 	if err := r.beginClone(ctx); err != nil {
@@ -184,34 +184,34 @@ func (r *rollout) run(ctx context.Context) error {
 // reconsider takes the result of a decision made without the lock, where a
 // refusal may be only the sight of another client at work.
 func (r *rollout) reconsider(ctx context.Context, err error) error {
-	if r.vault != nil && (refused(err) || r.book().Unsettled()) {
-		return r.decideUnderLock(ctx, outfit{gate: r.Lineage == ""})
+	if r.Vault != nil && (session.Refused(err) || r.Book().Unsettled()) {
+		return r.decideUnderLock(ctx, session.Outfit{Gate: r.Lineage == ""})
 	}
 	return err
 }
 
 // refreshes reports whether images that are there may yet be pulled or built. Rehearsed ones are not.
-func (r *rollout) refreshes() bool { return r.images == nil && r.project.Refreshes() }
+func (r *rollout) refreshes() bool { return r.Images == nil && r.Project.Refreshes() }
 
 // fetch pulls and builds, if anything is to be, and compiles the plan again.
 func (r *rollout) fetch(ctx context.Context, how func(context.Context, *engine.Project) error) error {
 	if len(r.Unknown) > 0 || r.refreshes() {
 		if r.Lineage != "" { // its forwarders run the agent's image
-			if err := r.host.Install(ctx); err != nil {
+			if err := r.Host.Install(ctx); err != nil {
 				return err
 			}
 		}
 		if r.Lineage != plan.RehearsalLineage {
-			if err := how(ctx, r.project); err != nil {
+			if err := how(ctx, r.Project); err != nil {
 				return fmt.Errorf("pull and build: %w", err)
 			}
 		}
 		r.Report.Step("fetched")
-		if err := r.compile(ctx); err != nil {
+		if err := r.Compile(ctx); err != nil {
 			return err
 		}
 	}
-	for _, s := range r.compiled.Services {
+	for _, s := range r.Compiled.Services {
 		if s.Image != "" && s.ImageID == "" {
 			return fmt.Errorf("service %s: the engine has no image %s, and it may not be pulled or built", s.Name, s.Image)
 		}
@@ -219,14 +219,14 @@ func (r *rollout) fetch(ctx context.Context, how func(context.Context, *engine.P
 	return nil
 }
 
-func (r *rollout) outfit() outfit {
-	volumes := slices.Concat(r.Plan.Volumes, r.liveVolumes())
-	return outfit{gate: true, volumes: decide.Filter(volumes, func(v plan.Volume) bool {
+func (r *rollout) outfit() session.Outfit {
+	volumes := slices.Concat(r.Plan.Volumes, r.LiveVolumes())
+	return session.Outfit{Gate: true, Volumes: decide.Filter(volumes, func(v plan.Volume) bool {
 		return r.Plan.Volume(v.Source) != nil || len(r.Retire) == 0 && !r.intent.Carry && !v.Origin.Unnamed()
 	})}
 }
 
-func (r *rollout) decideUnderLock(ctx context.Context, o outfit) error {
+func (r *rollout) decideUnderLock(ctx context.Context, o session.Outfit) error {
 	if err := r.take(ctx, r.power, o); err != nil {
 		return err
 	}
@@ -235,32 +235,32 @@ func (r *rollout) decideUnderLock(ctx context.Context, o outfit) error {
 
 // quiet reports whether there is nothing to do at all, not even to record.
 func (r *rollout) quiet(ctx context.Context) bool {
-	book := r.book()
+	book := r.Book()
 	if !r.Idle() || !book.Managed() || book.Unsettled() || book.Owner.Outcome != ledger.Healthy || !r.Plan.Same(book.Plan) || r.intent.Carry && book.Owner.Root != r.Plan.Root ||
-		!r.host.Kept(r.name, book.Records) || !r.gateIs(r.gateFor(r.Plan, outside(r.Plan))) ||
-		slices.ContainsFunc(r.world.Own(), func(c facts.Container) bool { return c.Ailing && !outside(r.Plan)(c) }) {
+		!r.Host.Kept(r.Name, book.Records) || !r.GateIs(r.GateFor(r.Plan, session.Outside(r.Plan))) ||
+		slices.ContainsFunc(r.World.Own(), func(c facts.Container) bool { return c.Ailing && !session.Outside(r.Plan)(c) }) {
 		return false
 	}
 	for _, record := range book.Live() {
 		next := decide.Attach(record, r.Plan)
-		if survey, seen := r.world.Surveys[plan.Place{Source: record.Volume.Source}]; seen && r.Volumes[record.Volume.Source] == decide.Keep {
+		if survey, seen := r.World.Surveys[plan.Place{Source: record.Volume.Source}]; seen && r.Volumes[record.Volume.Source] == decide.Keep {
 			next = decide.Observed(next, survey)
 		}
-		if !same(next, record) {
+		if !session.Same(next, record) {
 			return false
 		}
 	}
 	r.describe()
-	r.remember(ctx, r.name, true)
+	r.Remember(ctx, r.Name, true)
 	return true
 }
 
 // describe puts the decision into the receipt.
 func (r *rollout) describe() {
-	out := r.out
+	out := r.Out
 	out.Services, out.Volumes, out.Carried, out.Unknown = nil, nil, nil, r.Unknown
 	for _, note := range slices.Concat(r.branchNotes(), r.Notes) {
-		r.note("%s", note)
+		r.Note("%s", note)
 	}
 	for _, step := range r.Services {
 		entry := receipt.Service{Name: step.Name, Action: string(step.Action), Reason: step.Reason}
@@ -278,7 +278,7 @@ func (r *rollout) describe() {
 	for _, v := range r.Plan.Volumes {
 		if action, decided := r.Volumes[v.Source]; decided {
 			entry := receipt.Describe(v)
-			entry.Action, entry.Mounts, entry.Database = string(action), mounts[v.Source], r.world.Surveys[plan.Place{Source: v.Source}].Content.Database
+			entry.Action, entry.Mounts, entry.Database = string(action), mounts[v.Source], r.World.Surveys[plan.Place{Source: v.Source}].Content.Database
 			out.Volumes = append(out.Volumes, entry)
 		}
 	}

@@ -15,14 +15,14 @@ import (
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/host"
 	"github.com/holdfast/holdfast/internal/plan"
-	"github.com/holdfast/holdfast/internal/wire"
+	"github.com/holdfast/holdfast/internal/session"
 )
 
 func inPlace(c decide.Carry) bool { return c.Container == nil && c.From.Source == c.To.Source }
 
 // workNeed is a worker for all that this deploy does to volumes' contents.
 func (r *rollout) workNeed() host.Need {
-	need := r.need(host.Write, slices.Concat(r.Renew, r.intent.Rewind)...)
+	need := r.Need(host.Write, slices.Concat(r.Renew, r.intent.Rewind)...)
 	for _, c := range r.Carries {
 		need.Sources[c.To.Source] = host.Write
 		if c.Container == nil {
@@ -34,12 +34,8 @@ func (r *rollout) workNeed() host.Need {
 
 // openWorkers starts that worker while the app still runs.
 func (r *rollout) openWorkers(ctx context.Context) error {
-	_, err := r.host.Require(ctx, r.workNeed())
+	_, err := r.Host.Require(ctx, r.workNeed())
 	return err
-}
-
-func (s *session) watch(what string) func(wire.Progress) {
-	return func(p wire.Progress) { s.Report.Progress(what, p.Done, p.Total) }
 }
 
 // carry copies data to where the plan wants it, and verifies the copy. The
@@ -49,14 +45,14 @@ func (r *rollout) carry(ctx context.Context) error {
 	if len(copies) == 0 {
 		return nil
 	}
-	worker, err := r.host.Require(ctx, r.workNeed())
+	worker, err := r.Host.Require(ctx, r.workNeed())
 	if err != nil {
 		return err
 	}
 	// The destinations were empty while the app ran. Now that it is stopped, they stay so.
 	works := map[plan.Source][]enroll.Work{}
 	for _, c := range copies {
-		if seen, err := r.host.Survey(ctx, []facts.Question{{Place: c.To}}); err != nil {
+		if seen, err := r.Host.Survey(ctx, []facts.Question{{Place: c.To}}); err != nil {
 			return err
 		} else if seen[c.To].Content.Files || seen[c.To].Presence == facts.Unreachable {
 			return fmt.Errorf("%s is no longer empty %s", c.To, seen[c.To].Problem)
@@ -66,7 +62,7 @@ func (r *rollout) carry(ctx context.Context) error {
 	if err := r.addWork(ctx, works); err != nil {
 		return err
 	}
-	if err := r.admitCurrent(ctx); err != nil {
+	if err := r.AdmitCurrent(ctx); err != nil {
 		return err
 	}
 	// A copy replaces all that is at its destination, so the outer ones go first.
@@ -84,12 +80,12 @@ func (r *rollout) carry(ctx context.Context) error {
 			}
 		}
 	}
-	return r.closeOn(ctx, left)
+	return r.CloseOn(ctx, left)
 }
 
 func (r *rollout) copy(ctx context.Context, worker *host.Worker, c decide.Carry) error {
 	if c.Container == nil {
-		_, err := agent.Copy.Watched(ctx, worker.Client, agent.Under(r.lease, agent.Move{From: c.From, To: c.To}), r.watch("Copying"))
+		_, err := agent.Copy.Watched(ctx, worker.Client, agent.Under(r.Lease, agent.Move{From: c.From, To: c.To}), r.Watch("Copying"))
 		return err
 	}
 	var mounted []string
@@ -98,7 +94,7 @@ func (r *rollout) copy(ctx context.Context, worker *host.Worker, c decide.Carry)
 			mounted = append(mounted, m.Target)
 		}
 	}
-	err := r.engine.Transfer(ctx, c.Container.ID, c.From.Path, mounted, worker.Container(), path.Join(agent.Path(c.To.Source), c.To.Path))
+	err := r.Engine.Transfer(ctx, c.Container.ID, c.From.Path, mounted, worker.Container(), path.Join(agent.Path(c.To.Source), c.To.Path))
 	if errors.Is(err, engine.ErrNoSuchPath) {
 		return nil // a log that a clean stop has folded into its database
 	} else if err != nil {
@@ -110,7 +106,7 @@ func (r *rollout) copy(ctx context.Context, worker *host.Worker, c decide.Carry)
 // checkClashes refuses a move inside a volume that could not be finished.
 func (r *rollout) checkClashes(ctx context.Context) error {
 	for _, c := range decide.Filter(r.Carries, inPlace) {
-		worker, err := r.host.Require(ctx, r.need(host.Read, c.From.Source))
+		worker, err := r.Host.Require(ctx, r.Need(host.Read, c.From.Source))
 		if err != nil {
 			return err
 		}
@@ -148,24 +144,16 @@ func (r *rollout) planWork(ctx context.Context) error {
 	return r.addWork(ctx, works)
 }
 
-func (s *session) atWork() []enroll.Record {
-	return decide.Filter(s.book().Live(), func(r enroll.Record) bool { return len(r.Work) > 0 && !r.Awaits() })
-}
-
-func recordSources(records []enroll.Record) []plan.Source {
-	var sources []plan.Source
-	for _, r := range records {
-		sources = append(sources, r.Volume.Source)
-	}
-	return sources
+func (s *command) atWork() []enroll.Record {
+	return decide.Filter(s.Book().Live(), func(r enroll.Record) bool { return len(r.Work) > 0 && !r.Awaits() })
 }
 
 // doWork makes the recorded changes, behind a closed gate. Each may be repeated.
-func (s *session) doWork(ctx context.Context) error {
+func (s *command) doWork(ctx context.Context) error {
 	if len(s.atWork()) == 0 {
 		return nil
 	}
-	err := s.update(ctx, func(r enroll.Record) enroll.Record {
+	err := s.Update(ctx, func(r enroll.Record) enroll.Record {
 		if !r.Awaits() {
 			r.Work = decide.Filter(r.Work, func(w enroll.Work) bool { return w.Kind != enroll.Awaiting })
 		}
@@ -181,19 +169,19 @@ func (s *session) doWork(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.admitCurrent(ctx); err != nil {
+	if err := s.AdmitCurrent(ctx); err != nil {
 		return err
 	}
 	s.Report.Step("gate-closed")
 	// After a crash and a reboot, a container without a guard may be running again.
-	sources := recordSources(s.atWork())
-	if err := s.refresh(ctx); err != nil {
+	sources := session.RecordSources(s.atWork())
+	if err := s.Refresh(ctx); err != nil {
 		return err
 	}
-	if err := s.engine.Stop(ctx, decide.Filter(s.world.Own(), func(c facts.Container) bool { return c.Running && slices.ContainsFunc(sources, c.Uses) }), s.Grace); err != nil {
+	if err := s.Runtime.Stop(ctx, decide.Filter(s.World.Own(), func(c facts.Container) bool { return c.Running && slices.ContainsFunc(sources, c.Uses) }), s.Grace); err != nil {
 		return err
 	}
-	worker, err := s.host.Require(ctx, s.need(host.Write, sources...))
+	worker, err := s.Host.Require(ctx, s.Need(host.Write, sources...))
 	if err != nil {
 		return err
 	}
@@ -202,10 +190,10 @@ func (s *session) doWork(ctx context.Context) error {
 			return fmt.Errorf("%s is %s: %w", r.Volume.Source, r.Work[0].Kind, err)
 		}
 	}
-	return s.admitCurrent(ctx)
+	return s.AdmitCurrent(ctx)
 }
 
-func (s *session) workOn(ctx context.Context, worker *host.Worker, r enroll.Record) error {
+func (s *command) workOn(ctx context.Context, worker *host.Worker, r enroll.Record) error {
 	source, root := r.Volume.Source, plan.Place{Source: r.Volume.Source}
 	look := func() (facts.Survey, error) {
 		seen, err := agent.Survey.On(ctx, worker.Client, []facts.Question{{Place: root}})
@@ -230,11 +218,11 @@ func (s *session) workOn(ctx context.Context, worker *host.Worker, r enroll.Reco
 			return err
 		}
 		next.Work, next.Content, next.Seen = r.Work[1:], seen.Content, seen.Changed
-		if err := (transport{session: s}).Swap(ctx, &r, &next); err != nil {
+		if err := (session.Transport{Session: s.Session}).Swap(ctx, &r, &next); err != nil {
 			return err
 		}
 		if r = next; work.Kind == enroll.Relocating {
-			if err := agent.Tidy.Do(ctx, worker.Client, agent.Under(s.lease, moveOf(source, work))); err != nil {
+			if err := agent.Tidy.Do(ctx, worker.Client, agent.Under(s.Lease, moveOf(source, work))); err != nil {
 				return err
 			}
 		}
@@ -246,17 +234,17 @@ func moveOf(source plan.Source, work enroll.Work) agent.Move {
 	return agent.Move{From: plan.Place{Source: source, Path: work.From}, To: plan.Place{Source: source, Path: work.Path}, ID: work.Point}
 }
 
-func (s *session) perform(ctx context.Context, worker *host.Worker, source plan.Source, work enroll.Work) (err error) {
+func (s *command) perform(ctx context.Context, worker *host.Worker, source plan.Source, work enroll.Work) (err error) {
 	place := plan.Place{Source: source, Path: work.Path}
 	switch work.Kind {
 	case enroll.Emptying:
-		err = agent.Empty.Do(ctx, worker.Client, agent.Under(s.lease, place))
+		err = agent.Empty.Do(ctx, worker.Client, agent.Under(s.Lease, place))
 	case enroll.Relocating:
-		err = agent.Relocate.Do(ctx, worker.Client, agent.Under(s.lease, moveOf(source, work)))
+		err = agent.Relocate.Do(ctx, worker.Client, agent.Under(s.Lease, moveOf(source, work)))
 	case enroll.Restoring:
-		rewind := agent.Rewind{Project: s.name, Snapshot: work.Point, Path: work.Path, Tree: agent.Tree{Source: source, Name: work.From, Spare: enroll.Unquote(work.Spare)}}
-		rewind.Unused = s.book().Transit().Barred()
-		_, err = agent.Restore.Watched(ctx, worker.Client, agent.Under(s.lease, rewind), s.watch("Restoring "+source.Name))
+		rewind := agent.Rewind{Project: s.Name, Snapshot: work.Point, Path: work.Path, Tree: agent.Tree{Source: source, Name: work.From, Spare: enroll.Unquote(work.Spare)}}
+		rewind.Unused = s.Book().Transit().Barred()
+		_, err = agent.Restore.Watched(ctx, worker.Client, agent.Under(s.Lease, rewind), s.Watch("Restoring "+source.Name))
 	case enroll.Awaiting: // doWork has dropped it
 	case enroll.Filling: // the copy was made, and verified, before the checkpoint
 	}
@@ -264,7 +252,7 @@ func (s *session) perform(ctx context.Context, worker *host.Worker, source plan.
 }
 
 // dropWork calls off the work that has not begun, and clears away its copies.
-func (s *session) dropWork(ctx context.Context) error {
+func (s *command) dropWork(ctx context.Context) error {
 	if len(s.atWork()) == 0 {
 		return nil
 	}
@@ -273,7 +261,7 @@ func (s *session) dropWork(ctx context.Context) error {
 			if work.Begun || work.Kind != enroll.Filling {
 				continue
 			}
-			worker, err := s.host.Require(ctx, s.need(host.Write, r.Volume.Source))
+			worker, err := s.Host.Require(ctx, s.Need(host.Write, r.Volume.Source))
 			if err != nil {
 				return err
 			}
@@ -281,13 +269,13 @@ func (s *session) dropWork(ctx context.Context) error {
 			if seen, err := agent.Survey.On(ctx, worker.Client, []facts.Question{{Place: place}}); err != nil {
 				return err
 			} else if place.Path = work.Path; r.Identity.Matches(seen[0].Root) {
-				if err := agent.Empty.Do(ctx, worker.Client, agent.Under(s.lease, place)); err != nil {
+				if err := agent.Empty.Do(ctx, worker.Client, agent.Under(s.Lease, place)); err != nil {
 					return err
 				}
 			}
 		}
 	}
-	return s.update(ctx, func(r enroll.Record) enroll.Record {
+	return s.Update(ctx, func(r enroll.Record) enroll.Record {
 		r.Work = decide.Filter(r.Work, func(w enroll.Work) bool { return w.Begun })
 		return r
 	})

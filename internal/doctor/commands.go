@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/seal"
 )
 
@@ -119,9 +120,16 @@ func (e *exam) fix(project string, way fault.WayOut) []fault.WayOut {
 	enrolled := !slices.ContainsFunc(e.stock, func(h *holding) bool {
 		return h.first().project == project && h.Presence == facts.Present && h.Class.Durable() && e.careOf(h) == nil
 	})
+	volumes := func(presence facts.Presence) bool {
+		return slices.ContainsFunc(e.stock, func(h *holding) bool {
+			return h.first().project == project && h.Source.Kind == plan.KindVolume && h.Presence == presence
+		})
+	}
+	// Adopting a bind would do nothing for volumes that are yet to be made.
+	unborn := volumes(facts.Absent) && !volumes(facts.Present)
 	switch {
 	case e.Managed[project] != nil && enrolled:
-	case e.Managed[project] == nil && enrolled && e.witness(project).ID == "":
+	case e.Managed[project] == nil && (enrolled || unborn) && e.witness(project).ID == "":
 		way = fault.Run("To start it with its data pinned, guarded and in restore points", "up")
 	default:
 		return []fault.WayOut{e.spell(project, way, []string{"adopt"})}

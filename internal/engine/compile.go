@@ -137,11 +137,14 @@ func (p *Project) Compile(images map[string]*facts.Image, tracked map[string]boo
 				config = plan.Digest(config, image.ID)
 			}
 		}
+		if p.manifest != nil {
+			config = s.Labels[facts.LabelSettings]
+		}
 		image := api.GetImageNameOrDefault(s, p.model.Name)
 		services[name] = compile.Service{Config: config, ImageName: image, Image: images[image]}
 	}
 	return compile.Compile(compile.Input{
-		Project: p.model, Root: p.Root, Explicit: p.Explicit, Lineage: p.lineage, Cloned: p.cloned, Order: p.order, Declared: p.declared,
+		Folder: p.stackFolder, Project: p.model, Root: p.Root, Explicit: p.Explicit, Lineage: p.lineage, Cloned: p.cloned, Order: p.order, Declared: p.declared,
 		Services: services, Tracked: tracked, Containers: containers,
 	})
 }
@@ -154,6 +157,8 @@ type Drift struct {
 	MissingNetworks []string
 	// ChangedNetworks maps the id of each network that must be made anew to its name.
 	ChangedNetworks map[string]string
+	// Scheduled is as in decide.Input.
+	Scheduled map[string]string
 }
 
 // Drift compares the project's containers with its settings and networks.

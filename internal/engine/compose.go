@@ -184,6 +184,9 @@ func (p *Project) VolumeSpec(v plan.Volume) VolumeSpec {
 	config := p.model.Volumes[v.Key]
 	spec := VolumeSpec{Name: v.Source.Name, Driver: config.Driver, Options: config.DriverOpts, Labels: map[string]string{}}
 	maps.Copy(spec.Labels, config.Labels)
+	if p.manifest != nil {
+		return spec
+	}
 	spec.Labels[api.ProjectLabel], spec.Labels[api.VersionLabel] = p.Name(), api.ComposeVersion
 	if v.Key != "" {
 		spec.Labels[api.VolumeLabel] = v.Key

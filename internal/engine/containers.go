@@ -27,16 +27,29 @@ import (
 )
 
 // Containers returns all of the engine's containers, by name.
-func (e *Engine) Containers(ctx context.Context) ([]facts.Container, error) { return e.list(ctx, nil) }
+func (e *Engine) Containers(ctx context.Context) ([]facts.Container, error) {
+	reply, err := e.pools.containers.share(ctx, func() (client.ContainerListResult, error) {
+		return e.raw.ContainerList(ctx, client.ContainerListOptions{All: true})
+	})
+	containers := describeAll(reply)
+	if e.view != nil {
+		containers = e.view(containers)
+	}
+	return containers, err
+}
 
 func (e *Engine) list(ctx context.Context, filter client.Filters) ([]facts.Container, error) {
 	reply, err := e.raw.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: filter})
+	return describeAll(reply), err
+}
+
+func describeAll(reply client.ContainerListResult) []facts.Container {
 	containers := make([]facts.Container, len(reply.Items))
 	for i, c := range reply.Items {
 		containers[i] = describeContainer(c)
 	}
 	slices.SortFunc(containers, func(a, b facts.Container) int { return cmp.Compare(a.Name, b.Name) })
-	return containers, err
+	return containers
 }
 
 func describeContainer(c container.Summary) facts.Container {
@@ -51,7 +64,9 @@ func describeContainer(c container.Summary) facts.Container {
 		Ailing: strings.Contains(c.Status, "(unhealthy)") || strings.Contains(c.Status, "(health: starting)"),
 	}
 	// An image that Compose built hands its project's labels to any container.
-	if f.Config != "" || f.OneOff {
+	if f.Task = taskOf(labels); f.Task.Stack != "" {
+		f.Role, f.OneOff = "", false
+	} else if f.Config != "" || f.OneOff {
 		f.Project, f.Service, f.Folder = labels[api.ProjectLabel], labels[api.ServiceLabel], labels[api.WorkingDirLabel]
 		if !lineage.IsHelper(f.Service) {
 			f.Role = "" // an image's labels cannot make a service one of Holdfast's own
@@ -71,7 +86,7 @@ func describeContainer(c container.Summary) facts.Container {
 		} else if m.Type != mount.TypeBind {
 			continue
 		}
-		if m.Destination != guard.Dir {
+		if m.Destination != guard.Dir || f.Task.Stack != "" { // a task is told by its gates
 			f.Mounts = append(f.Mounts, plan.Mount{Source: source, Target: path.Clean(m.Destination), ReadOnly: !m.RW})
 		}
 	}
@@ -94,7 +109,7 @@ func (e *Engine) State(ctx context.Context, id string) (facts.State, error) {
 	c, policy := reply.Container, reply.Container.HostConfig.RestartPolicy
 	s := facts.State{
 		Hostname: c.Config.Hostname, Running: c.State.Running && !c.State.Restarting, Restarting: c.State.Restarting,
-		Restarts: c.RestartCount, Revives: policy.IsAlways() || policy.IsUnlessStopped(),
+		Revives:  policy.IsAlways() || policy.IsUnlessStopped(),
 		ExitCode: c.State.ExitCode, OOMKilled: c.State.OOMKilled, Pid: c.State.Pid,
 	}
 	s.Started, _ = time.Parse(time.RFC3339Nano, c.State.StartedAt)
@@ -111,7 +126,11 @@ func (e *Engine) State(ctx context.Context, id string) (facts.State, error) {
 // Logs returns the last lines that a container printed, or none if its log
 // cannot be read.
 func (e *Engine) Logs(ctx context.Context, id string, lines int) []string {
-	stream, err := e.raw.ContainerLogs(ctx, id, client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Tail: strconv.Itoa(lines)})
+	return LogLines(e.raw.ContainerLogs(ctx, id, client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Tail: strconv.Itoa(lines)}))
+}
+
+// LogLines reads a log as the API sends it.
+func LogLines(stream io.ReadCloser, err error) []string {
 	if err != nil {
 		return nil
 	}

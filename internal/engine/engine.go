@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,10 +19,12 @@ import (
 	"github.com/docker/cli/cli/command"
 	"github.com/docker/cli/cli/config"
 	"github.com/docker/cli/cli/flags"
+	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/pflag"
 
+	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 )
 
@@ -41,8 +44,11 @@ type Engine struct {
 	// address is empty for the default one, and does not count under a context.
 	address string
 	// raw checks no fence. It is for looking, and for Holdfast's own helpers.
-	raw client.APIClient
-	api *fenced
+	raw   client.APIClient
+	api   *fenced
+	pools *pools
+	// view is set by Through.
+	view func([]facts.Container) []facts.Container
 }
 
 // Open reads the client's configuration. It does not connect. host is an address
@@ -70,7 +76,11 @@ func Open(report Reporter, host string) (*Engine, error) {
 		return nil, err
 	}
 	routeWarnings(report)
-	return &Engine{address: address, cli: cli, report: report, raw: raw, api: &fenced{APIClient: raw}}, nil
+	e := &Engine{address: address, cli: cli, report: report, raw: raw, api: &fenced{APIClient: raw}, pools: &pools{}}
+	if strings.HasPrefix(e.Endpoint(), "ssh://") {
+		err = e.relink(paced(raw.Dialer()))
+	}
+	return e, err
 }
 
 // Address is the engine's address, or the name of its context.
@@ -96,7 +106,10 @@ type Info struct {
 	DataRoot string
 	// Arch is in Go's spelling.
 	Arch string
-	Now  time.Time
+	// Node is its id in a swarm, or "".
+	Node    string
+	Manager bool
+	Now     time.Time
 }
 
 // Info asks the engine who it is.
@@ -104,19 +117,28 @@ func (e *Engine) Info(ctx context.Context) (Info, error) {
 	const patience = 30 * time.Second
 	asking, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	reply, err := e.raw.Info(asking, client.InfoOptions{})
+	reply, err := e.pools.info.share(asking, func() (client.SystemInfoResult, error) { return e.raw.Info(asking, client.InfoOptions{}) })
 	if err != nil {
 		return Info{}, fmt.Errorf("cannot reach the Docker engine at %s: %w", e.Address(), err)
 	}
 	if reply.Info.OSType != "linux" {
 		return Info{}, fault.Inputf("the engine runs %s containers; Holdfast needs Linux ones", reply.Info.OSType)
 	}
+	if reply.Info.InitBinary == "" && e.isPodman(asking) { // Docker names one, and is spared the question
+		return Info{}, fault.As(errors.ErrUnsupported, fault.Inputf("the engine at %s is Podman, which creates missing storage where Docker reports it, so Holdfast could not protect data there; point DOCKER_HOST at a Docker engine", e.Address()))
+	}
 	info := Info{ID: reply.Info.ID, Name: reply.Info.Name, DataRoot: reply.Info.DockerRootDir, Arch: reply.Info.Architecture}
+	info.Node, info.Manager = reply.Info.Swarm.NodeID, reply.Info.Swarm.ControlAvailable
 	if arch, differs := map[string]string{"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm"}[info.Arch]; differs {
 		info.Arch = arch
 	}
 	info.Now, err = time.Parse(time.RFC3339Nano, reply.Info.SystemTime)
 	return info, err
+}
+
+func (e *Engine) isPodman(ctx context.Context) bool {
+	reply, err := e.raw.ServerVersion(ctx, client.ServerVersionOptions{})
+	return err == nil && slices.ContainsFunc(reply.Components, func(c system.ComponentVersion) bool { return c.Name == "Podman Engine" })
 }
 
 // Disconnected reports whether err leaves it open what the engine did.
@@ -151,7 +173,8 @@ func (w *warnings) Levels() []logrus.Level {
 }
 
 func (w *warnings) Fire(entry *logrus.Entry) error {
-	if _, repeated := w.seen.LoadOrStore(entry.Message, true); !repeated {
+	// A stack's file may need its version.
+	if _, repeated := w.seen.LoadOrStore(entry.Message, true); !repeated && !strings.Contains(entry.Message, "the attribute `version` is obsolete") {
 		w.report.Warn(entry.Message)
 	}
 	return nil

@@ -103,7 +103,7 @@ func (f *fitter) fit(ctx context.Context, o *client.ContainerCreateOptions, s *p
 	o.Config.Entrypoint, o.Config.Cmd = guard.Entrypoint(token), command
 	o.Config.Labels[facts.LabelToken] = token
 	o.HostConfig.Mounts = append(o.HostConfig.Mounts, mount.Mount{
-		Type: mount.TypeVolume, Source: GuardVolume(f.plan.Owner.Project), Target: guard.Dir, ReadOnly: true, VolumeOptions: mustExist(),
+		Type: mount.TypeVolume, Source: GuardVolume(f.plan.Owner.Project), Target: guard.Dir, ReadOnly: true, VolumeOptions: MustExist(),
 	})
 	return nil
 }

@@ -57,9 +57,13 @@ func (h Helper) options() client.ContainerCreateOptions {
 	for _, m := range h.Mounts {
 		spec := mount.Mount{Type: mount.TypeBind, Source: m.Source.Name, Target: m.Target, ReadOnly: !m.Writable}
 		if m.Source.Kind == plan.KindVolume {
-			spec.Type, spec.VolumeOptions = mount.TypeVolume, mustExist()
+			spec.Type, spec.VolumeOptions = mount.TypeVolume, MustExist()
 		} else if m.Create && !strings.Contains(m.Source.Name, ":") { // that syntax has no escape for a colon
-			host.Binds = append(host.Binds, m.Source.Name+":"+m.Target+map[bool]string{false: ":ro"}[m.Writable])
+			bind := m.Source.Name + ":" + m.Target
+			if !m.Writable {
+				bind += ":ro"
+			}
+			host.Binds = append(host.Binds, bind)
 			continue
 		}
 		host.Mounts = append(host.Mounts, spec)

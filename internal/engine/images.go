@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"path"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	"sync"
 
 	"github.com/containerd/errdefs"
-	"github.com/docker/cli/cli/command"
 	"github.com/moby/moby/api/types/jsonstream"
 	"github.com/moby/moby/client"
 	"golang.org/x/sync/errgroup"
@@ -46,6 +46,7 @@ func (e *Engine) Image(ctx context.Context, name string) (*facts.Image, error) {
 			name, value, _ := strings.Cut(variable, "=")
 			image.Env[name] = value
 		}
+		image.Entrypoint, image.Cmd = config.Entrypoint, config.Cmd
 		image.Report, image.Durable = config.Labels[seal.Label], reportOf(config).Paths()
 		image.Healthcheck = config.Healthcheck != nil && len(config.Healthcheck.Test) > 0 && config.Healthcheck.Test[0] != "NONE"
 	}
@@ -138,9 +139,25 @@ func (e *Engine) LoadImage(ctx context.Context, saved io.Reader) error {
 	return err
 }
 
+// SendImage streams an image to another engine.
+func (e *Engine) SendImage(ctx context.Context, id string, to *Engine) error {
+	saved, err := e.SaveImage(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	if err := to.LoadImage(ctx, saved); err != nil {
+		return fmt.Errorf("copy image %.19s: %w", id, err)
+	}
+	if image, err := to.Image(ctx, id); err != nil || image != nil {
+		return err
+	}
+	return fmt.Errorf("image %.19s has another id on %s; both engines must use the same kind of image store", id, to.Address())
+}
+
 // Pull fetches an image with the user's credentials for its registry.
 func (e *Engine) Pull(ctx context.Context, name string) error {
-	auth, err := command.RetrieveAuthTokenFromImage(e.cli.ConfigFile(), name)
+	auth, err := e.RegistryAuth(name)
 	if err == nil {
 		_, err = lastStatus(e.raw.ImagePull(ctx, name, client.ImagePullOptions{RegistryAuth: auth}))
 	}

@@ -65,10 +65,17 @@ type Project struct {
 	// if it came from a journal.
 	sources []string
 	kept    map[string][]byte
+	// manifest is set for a part of a stack, and stackFolder has the stack's files.
+	manifest    []byte
+	stackFolder string
+	presumed    bool
 }
 
 // Name is the project's name.
 func (p *Project) Name() string { return p.model.Name }
+
+// FolderName is the name that Compose gives a project in a folder.
+func FolderName(dir string) string { return loader.NormalizeProjectName(filepath.Base(dir)) }
 
 // Folder is the project's folder as Compose spells it in labels and binds.
 func (p *Project) Folder() string { return p.model.WorkingDir }
@@ -230,6 +237,15 @@ func (p *Project) readOutline(file string, topLevel bool) {
 			p.declared[key] = p.declared[key] || v.Name != ""
 		}
 	}
+}
+
+// ReadFile reads a Compose file.
+func ReadFile(file string) ([]byte, error) {
+	text, err := readSmall(file, maxFile)
+	if errors.Is(err, io.ErrShortBuffer) {
+		err = fmt.Errorf("it must be a plain file of at most %d bytes", maxFile)
+	}
+	return text, err
 }
 
 func readSmall(file string, limit int64) ([]byte, error) {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -29,6 +30,10 @@ type rendering struct {
 	Env      map[string]string `json:"env,omitempty"`
 	// Files are the project's own, as they were, by absolute path.
 	Files map[string][]byte `json:"files,omitempty"`
+	// Part is the name of a stack's part, which Compose would not take, and Manifest the whole stack's.
+	Part     string          `json:"part,omitempty"`
+	Manifest json.RawMessage `json:"manifest,omitempty"`
+	Presumed bool            `json:"presumed,omitempty"`
 }
 
 const renderingVersion = 1
@@ -39,6 +44,9 @@ func (p *Project) Render(earlier *Project, idle []string) ([]byte, error) {
 	model := *p.model
 	model.Extensions = nil
 	r := rendering{Version: renderingVersion, Folder: model.WorkingDir, Root: p.Root, Explicit: p.Explicit, Paths: model.ComposeFiles}
+	if stack := plan.StackOf(model.Name); stack != "" {
+		r.Part, r.Manifest, r.Presumed, model.Name = model.Name, p.manifest, p.presumed, stack
+	}
 	if len(idle) > 0 {
 		model.Services = maps.Clone(model.Services)
 		for _, name := range idle {
@@ -117,8 +125,8 @@ func FilesOf(rendered []byte) (map[string][]byte, error) {
 	r, err := unpack(rendered)
 	files := map[string][]byte{}
 	for name, data := range r.Files {
-		rel, inside := plan.Below(r.Folder, name)
-		if !inside {
+		rel, inside := plan.Below(r.Folder, path.Join("/", name)) // Compose leaves ".." in an absolute path
+		if !inside || rel == "" {
 			rel = path.Join("outside", path.Join("/", name))
 		}
 		files[rel] = data
@@ -156,8 +164,8 @@ func Parse(ctx context.Context, rendered []byte, override string) (*Project, err
 	if err != nil {
 		return nil, fmt.Errorf("read the rendered project: %w", err)
 	}
-	model.ComposeFiles = r.Paths
-	p := &Project{Root: r.Root, Explicit: r.Explicit, model: model, noBuild: true, kept: over(r.Files, nil)}
+	model.ComposeFiles, model.Name = r.Paths, cmp.Or(r.Part, model.Name)
+	p := &Project{Root: r.Root, Explicit: r.Explicit, model: model, noBuild: true, kept: over(r.Files, nil), manifest: r.Manifest, presumed: r.Presumed}
 	p.sources = slices.Sorted(maps.Keys(r.Files))
 	return p, nil
 }

@@ -21,9 +21,9 @@ import (
 // a local volume that has options. It holds even when the keeper is gone.
 var noQuota = map[string]string{"size": "0"}
 
-// mustExist makes a mount fail if its volume is missing: the engine would
+// MustExist makes a mount fail if its volume is missing: the engine would
 // create it, and the local driver rejects the option.
-func mustExist() *mount.VolumeOptions {
+func MustExist() *mount.VolumeOptions {
 	return &mount.VolumeOptions{NoCopy: true, DriverConfig: &mount.Driver{Options: map[string]string{"must-exist": "1"}}}
 }
 
@@ -55,7 +55,7 @@ func describeVolume(v volume.Volume) facts.Volume {
 
 // Volumes returns all of the engine's volumes, by name.
 func (e *Engine) Volumes(ctx context.Context) (map[string]facts.Volume, error) {
-	reply, err := e.raw.VolumeList(ctx, client.VolumeListOptions{})
+	reply, err := e.pools.volumes.share(ctx, func() (client.VolumeListResult, error) { return e.raw.VolumeList(ctx, client.VolumeListOptions{}) })
 	volumes := make(map[string]facts.Volume, len(reply.Items))
 	for _, v := range reply.Items {
 		volumes[v.Name] = describeVolume(v)
@@ -83,19 +83,22 @@ func (e *Engine) RemoveVolume(ctx context.Context, name string) error {
 			return gone(err)
 		}
 		if time.Sleep(pause); try == tries/10 {
-			if err := e.removeUnstarted(ctx, name); err != nil {
+			if err := e.removeLeftovers(ctx, name); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-// removeUnstarted removes the helpers on a volume that a killed client created
-// and never started. A keeper has an owner, and stays.
-func (e *Engine) removeUnstarted(ctx context.Context, volume string) error {
-	helpers, err := e.list(ctx, client.Filters{}.Add("volume", volume).Add("status", "created").Add("label", facts.LabelRole))
+// removeLeftovers removes the helpers on a volume that a killed client created
+// and never started, and the ended tasks that Swarm keeps for its history. A keeper has an owner, and stays.
+func (e *Engine) removeLeftovers(ctx context.Context, volume string) error {
+	users, err := e.list(ctx, client.Filters{}.Add("volume", volume))
 	if err != nil {
 		return err
 	}
-	return e.Remove(ctx, slices.DeleteFunc(helpers, func(c facts.Container) bool { return c.Owner != "" }))
+	return e.Remove(ctx, slices.DeleteFunc(users, func(c facts.Container) bool {
+		unstarted, ended := c.Fresh && c.Role != "" && c.Owner == "", c.Task.Stack != "" && !c.Running
+		return !unstarted && !ended
+	}))
 }

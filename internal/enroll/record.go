@@ -9,11 +9,7 @@ package enroll
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/guard"
@@ -79,29 +75,6 @@ type Work struct {
 	Spare []string
 	// Begun is set once the contents may have changed, so that it cannot be called off.
 	Begun bool
-}
-
-// Quote makes relative paths fit for a record, which holds only UTF-8. Any
-// other path becomes a slash and a quoted string.
-func Quote(paths []string) []string {
-	paths = slices.Clone(paths)
-	for i, p := range paths {
-		if !utf8.ValidString(p) {
-			paths[i] = "/" + strconv.Quote(p)
-		}
-	}
-	return paths
-}
-
-// Unquote undoes Quote.
-func Unquote(paths []string) []string {
-	paths = slices.Clone(paths)
-	for i, p := range paths {
-		if quoted, ok := strings.CutPrefix(p, "/"); ok {
-			paths[i], _ = strconv.Unquote(quoted) // a restore refuses the empty path
-		}
-	}
-	return paths
 }
 
 // Record is an enrollment.

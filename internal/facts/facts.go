@@ -36,6 +36,8 @@ type Image struct {
 	Volumes     []string
 	Env         map[string]string
 	Healthcheck bool
+	// Entrypoint and Cmd are the image's own.
+	Entrypoint, Cmd []string
 	// Digests name the image in the registries that it came from or went to.
 	Digests []string
 	Size    int64
@@ -94,6 +96,7 @@ type Container struct {
 	Networks []string
 	Ports    []Port
 	Created  time.Time
+	Task     Task
 }
 
 // Port is a service's port, and where on the engine's host it is published.
@@ -144,7 +147,6 @@ type State struct {
 	Hostname   string
 	Running    bool
 	Restarting bool
-	Restarts   int
 	// Revives is set if its restart policy starts it again after a clean exit.
 	Revives   bool
 	ExitCode  int

@@ -41,6 +41,8 @@ const (
 	NoSpace         Code = "no-space"
 	CannotFreeze    Code = "cannot-freeze"
 	Ambiguous       Code = "ambiguous"
+	Waiting         Code = "waiting"
+	Misplaced       Code = "misplaced"
 	NeedsConsent    Code = "needs-consent"
 )
 

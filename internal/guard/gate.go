@@ -3,6 +3,8 @@
 package guard
 
 import (
+	"strconv"
+
 	"github.com/holdfast/holdfast/internal/mark"
 )
 
@@ -14,9 +16,19 @@ const (
 	GateFile = "gate.json"
 	// OptOut is the variable that turns the checks off.
 	OptOut = "HOLDFAST_ALLOW_EPHEMERAL_STATE"
+	// SlotVariable has a Swarm task's slot. The guard takes it out of the environment.
+	SlotVariable = "HOLDFAST_TASK_SLOT"
 	// ExitRefused is the exit status of a container that the guard refused.
 	ExitRefused = 78
 )
+
+// GateDir is where a container has the gate of its nth owner, from 0. Only a Swarm task can have several.
+func GateDir(n int) string {
+	if n == 0 {
+		return Dir
+	}
+	return Dir + "-" + strconv.Itoa(n+1)
+}
 
 // Entrypoint returns the entrypoint that runs the guard before a command.
 func Entrypoint(token string) []string { return []string{Dir + "/" + Program, token} }

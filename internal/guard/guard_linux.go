@@ -8,11 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/holdfast/holdfast/internal/mark"
+	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/seal"
 	"github.com/holdfast/holdfast/internal/sniff"
 )
@@ -27,10 +29,11 @@ func Run(token string, command []string) (int, error) {
 			return ExitRefused, fmt.Errorf("refusing to start: %w\nholdfast: or deploy it with `holdfast run`, or add -e %s=1 to start all the same", err, OptOut)
 		}
 	} else if checks {
-		if err := Check(Dir, token); err != nil {
+		if err := checkAll(token); err != nil {
 			return ExitRefused, fmt.Errorf("refusing to start: %w\nholdfast: run `holdfast status` in the project's folder for the way out, or set %s=1 to start without these checks", err, OptOut)
 		}
 	}
+	_ = os.Unsetenv(SlotVariable)
 	// The statuses and the search are those of the container runtime.
 	const cannotRun, notFound = 126, 127
 	program, err := exec.LookPath(command[0])
@@ -45,6 +48,17 @@ func Run(token string, command []string) (int, error) {
 		_ = syscall.Exec(shell, append([]string{shell, program}, command[1:]...), os.Environ())
 	}
 	return cannotRun, fmt.Errorf("exec %s: %w", program, err)
+}
+
+// checkAll asks each gate that the container has.
+func checkAll(token string) error {
+	for n := 0; ; n++ {
+		if _, err := os.Lstat(GateDir(n)); n > 0 && errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err := Check(GateDir(n), token); err != nil {
+			return err
+		}
+	}
 }
 
 // Read loads the gate in dir.
@@ -63,7 +77,8 @@ func Check(dir, token string) error {
 	if err != nil {
 		return fmt.Errorf("read the list of this project's storage: %w", err)
 	}
-	mounts, admitted := gate.Containers[token]
+	slot, _ := strconv.Atoi(os.Getenv(SlotVariable))
+	mounts, admitted := gate.Containers[plan.TaskName(token, slot)]
 	if !admitted {
 		return errors.New("a later deploy has superseded this container")
 	}

@@ -3,18 +3,11 @@
 package host
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"debug/elf"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"sync"
 
-	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast/holdfast/internal/engine"
@@ -35,6 +28,8 @@ type Options struct {
 	Agent string
 	// Vault is a folder on the engine's host, in place of the default one.
 	Vault string
+	// Image, if set, is shared with other hosts on the engine, and its owner closes it.
+	Image *Image
 }
 
 // Host is one engine's host, for the length of a command.
@@ -48,32 +43,41 @@ type Host struct {
 	Remembered string
 
 	options Options
-	program []byte
+	program program
 	// Version names the agent's image, by the program's content.
 	Version string
 	vault   site
 	// near is set once this process is known to see the vault's own folder.
 	near bool
 
-	mu sync.Mutex
-	// image is what workers run. borrowed is set if it was imported only for this command.
-	image    string
-	borrowed bool
-	workers  []*Worker
+	image *Image
+
+	mu      sync.Mutex
+	workers []*Worker
 }
 
 // Connect asks the engine who it is and what it has. It changes nothing.
 func Connect(ctx context.Context, e *engine.Engine, options Options) (*Host, error) {
-	h := &Host{Engine: e, options: options}
+	h := &Host{Engine: e, options: options, image: cmp.Or(options.Image, &Image{})}
 	var group errgroup.Group
-	var unreachable, unreadable error
-	group.Go(func() error { h.Info, unreachable = e.Info(ctx); return nil })
-	group.Go(func() error { unreadable = h.readAgent(); return nil })
+	var unfit error
+	group.Go(func() error { unfit = h.meet(ctx); return nil })
 	group.Go(func() error { return h.Refresh(ctx) })
-	if err := cmp.Or(group.Wait(), unreadable); unreachable != nil || err != nil {
-		return nil, cmp.Or(unreachable, err)
+	if err := group.Wait(); unfit != nil || err != nil {
+		return nil, cmp.Or(unfit, err)
 	}
-	return h, h.checkAgent()
+	return h, nil
+}
+
+// meet learns who the engine is, and loads the agent that fits it.
+func (h *Host) meet(ctx context.Context) (err error) {
+	if h.Info, err = h.Engine.Info(ctx); err != nil {
+		return err
+	}
+	i := h.image
+	i.load.Do(func() { i.program, i.unfit = loadProgram(h.options.Agent, h.Info.Arch) })
+	h.program, h.Version = i.program, i.program.version
+	return i.unfit
 }
 
 // Refresh lists the engine's volumes and containers again.
@@ -84,75 +88,14 @@ func (h *Host) Refresh(ctx context.Context) error {
 	return group.Wait()
 }
 
-func (h *Host) readAgent() error {
-	if h.options.Agent == "" {
-		self, err := os.Executable()
-		if err == nil {
-			self, err = filepath.EvalSymlinks(self)
-		}
-		if err != nil {
-			return err
-		}
-		h.options.Agent = filepath.Join(filepath.Dir(self), "holdfast-agent")
-	}
-	var err error
-	if h.program, err = os.ReadFile(h.options.Agent); err != nil {
-		return fmt.Errorf("the agent must lie beside holdfast, or be named by HOLDFAST_AGENT: %w", err)
-	}
-	h.Version = fmt.Sprintf("holdfast-agent:%x", xxh3.Hash128(h.program).Bytes())
-	return nil
-}
-
 // Program is the agent, which runs on this engine.
-func (h *Host) Program() []byte { return h.program }
-
-// checkAgent makes sure that the agent can run in an empty image on this engine.
-func (h *Host) checkAgent() error {
-	machines := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64, "arm": elf.EM_ARM}
-	file, err := elf.NewFile(bytes.NewReader(h.program))
-	if want, known := machines[h.Info.Arch]; err != nil || known && file.Machine != want ||
-		slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
-		return fmt.Errorf("%s is not a static program for this engine; build it with CGO_ENABLED=0 GOOS=linux GOARCH=%s", h.options.Agent, h.Info.Arch)
-	}
-	return nil
-}
-
-// agentImage returns an image of the agent, importing one if the engine has none.
-func (h *Host) agentImage(ctx context.Context) (string, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.image != "" {
-		return h.image, nil
-	}
-	found, err := h.Engine.Image(ctx, h.Version)
-	if found != nil {
-		h.image = h.Version
-	} else if err == nil {
-		h.image, err = h.Engine.ImportProgram(context.WithoutCancel(ctx), "holdfast-agent", h.program)
-		h.borrowed = err == nil
-	}
-	return h.image, err
-}
-
-// Install keeps the agent's image on the engine, for containers that stay.
-func (h *Host) Install(ctx context.Context) error {
-	image, err := h.agentImage(ctx)
-	if err != nil || image == h.Version {
-		return err
-	}
-	// Another client may have got there first.
-	if found, err := h.Engine.Image(ctx, h.Version); err != nil || found != nil {
-		return err
-	}
-	h.borrowed = false
-	return h.Engine.Tag(ctx, image, h.Version)
-}
+func (h *Host) Program() []byte { return h.program.content }
 
 // Close ends the workers, and takes away what was only borrowed.
 func (h *Host) Close(ctx context.Context) error {
 	err := <-h.DismissAll()
-	if h.borrowed {
-		err = errors.Join(err, h.Engine.RemoveImage(context.WithoutCancel(ctx), h.image))
+	if h.options.Image == nil {
+		err = errors.Join(err, h.image.Close(ctx, h.Engine))
 	}
 	return err
 }

@@ -92,10 +92,12 @@ func (h *Host) Keep(ctx context.Context, project string, records []enroll.Record
 			return nil, fmt.Errorf("start the keeper: %w", err)
 		}
 	}
+	// An old keeper stays until its successor runs.
 	stale := slices.DeleteFunc(have, func(c facts.Container) bool {
-		return slices.ContainsFunc(want, func(k engine.Helper) bool { return k.Name == c.Name })
+		return slices.ContainsFunc(unheld, c.Uses) || slices.ContainsFunc(want, func(k engine.Helper) bool { return k.Name == c.Name })
 	})
-	return unheld, errors.Join(h.Engine.Remove(ctx, stale), h.Refresh(ctx))
+	err = errors.Join(h.Engine.Remove(ctx, stale), h.Refresh(ctx))
+	return slices.DeleteFunc(unheld, func(source plan.Source) bool { return h.Pinned(project, source) }), err
 }
 
 // MakeGate creates a project's guard volume, unless it is there.

@@ -228,7 +228,7 @@ func (h *Host) greet(ctx context.Context, pipe *engine.Pipe, has Need) (*Worker,
 	if err != nil {
 		err = fmt.Errorf("start the agent: %w %s", err, pipe.Stderr())
 	} else if greeting.Protocol != agent.Protocol {
-		err = fmt.Errorf("%s is of another version than this holdfast; install the two together", h.options.Agent)
+		err = h.program.unfit("is of another version than this holdfast")
 	}
 	if err != nil {
 		_ = pipe.Close()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/repo"
 	"github.com/holdfast/holdfast/internal/repo/backend"
 )
@@ -23,6 +24,8 @@ type Options struct {
 	Password func(fresh bool) (string, error)
 	// LockWait bounds the wait for another program.
 	LockWait time.Duration
+	// StackKeys go ahead of the points of a stack's part that are pushed.
+	StackKeys []point.StackKey
 	// Say and Progress report what is being done.
 	Say      func(text string)
 	Progress func(repo.Progress)

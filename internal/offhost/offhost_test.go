@@ -268,3 +268,24 @@ func TestAnInterruptedMakingIsFinished(t *testing.T) {
 	must(v.push(open(t.Context(), t, dir)))
 	restic(t, dir, "check")
 }
+
+func TestALongHistorySharesItsPacks(t *testing.T) {
+	t.Parallel()
+	const points = 20
+	dir := t.TempDir()
+	v, d := newVault(t, "shop", "one"), cheap(t, dir)
+	for n := range points {
+		v.take(n, n+2)
+	}
+	if sent := must(v.push(d)); len(sent.Copied) != points {
+		t.Fatalf("the push did %+v", sent)
+	}
+	if packs, indexes := must(filepath.Glob(dir+"/data/*/*")), must(filepath.Glob(dir+"/index/*")); len(packs) > 4 || len(indexes) > 2 {
+		t.Errorf("%d packs and %d index files", len(packs), len(indexes))
+	}
+	wantSound(t, d)
+	other := newVault(t, "shop", "two")
+	for n, p := range must(d.Pull(t.Context(), must(d.Choose(t.Context(), "shop", nil, true)), other.Repo)).Copied {
+		other.wantFiles(p, n, n+2)
+	}
+}

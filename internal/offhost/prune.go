@@ -81,7 +81,11 @@ func (d *Destination) confirmNamed(ctx context.Context, r Retention) (ids []stri
 		if found, err := own.find([]string{name}, d.lister()); err == nil {
 			ids, items = append(ids, found[0].ID), append(items, Describe(found[0]))
 		} else if i := slices.IndexFunc(others, func(id string) bool { return len(name) >= 8 && strings.HasPrefix(id, name) }); i >= 0 {
-			ids, items = append(ids, others[i]), append(items, fmt.Sprintf("%s, which is no readable point of %s", name, r.Project))
+			what := "no readable point of " + r.Project
+			if stack, isKey := all.snapshots[others[i]].Tag(keyTag); isKey {
+				what = fmt.Sprintf("the key that a rollback of stack %s needs on a new swarm", stack)
+			}
+			ids, items = append(ids, others[i]), append(items, name+", which is "+what)
 		} else {
 			return nil, err
 		}

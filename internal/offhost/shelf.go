@@ -17,12 +17,22 @@ type shelf struct {
 	point.Catalog
 	repo      *repo.Repo
 	snapshots map[string]repo.Snapshot
+	// first holds the place in Points of the first point of each likeness.
+	first map[likeness]int
 }
+
+// likeness is what the copies of a snapshot share. Its id differs with each key.
+type likeness struct {
+	time time.Time
+	tree repo.ID
+}
+
+func likenessOf(s repo.Snapshot) likeness { return likeness{s.Time.UTC(), s.Tree} }
 
 // readShelf lists a project's snapshots. With no project it lists all, as in a vault.
 func readShelf(ctx context.Context, r *repo.Repo, project string) (*shelf, error) {
 	all, damaged, err := r.Snapshots(ctx)
-	s := &shelf{repo: r, snapshots: map[string]repo.Snapshot{}}
+	s := &shelf{repo: r, snapshots: map[string]repo.Snapshot{}, first: map[likeness]int{}}
 	for _, snapshot := range all {
 		if project == "" || point.OriginOf(snapshot.Tags).Project == project {
 			s.add(snapshot)
@@ -36,16 +46,16 @@ func readShelf(ctx context.Context, r *repo.Repo, project string) (*shelf, error
 
 func (s *shelf) add(snapshot repo.Snapshot) {
 	s.snapshots[snapshot.ID.String()] = snapshot
-	s.Add(snapshot.ID.String(), snapshot.Time, snapshot.Tags)
+	place := len(s.Points)
+	if s.Add(snapshot.ID.String(), snapshot.Time, snapshot.Tags); len(s.Points) > place && s.twin(snapshot) == nil {
+		s.first[likenessOf(snapshot)] = place
+	}
 }
 
-// twin returns this shelf's copy of another's point, or nil. A snapshot's id differs with each key,
-// but its time and its tree do not.
+// twin returns this shelf's copy of another's point, or nil.
 func (s *shelf) twin(of repo.Snapshot) *point.Point {
-	for i, p := range s.Points {
-		if p.Time.Equal(of.Time) && s.snapshots[p.ID].Tree == of.Tree {
-			return &s.Points[i]
-		}
+	if i, found := s.first[likenessOf(of)]; found {
+		return &s.Points[i]
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/plan"
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/repo"
 )
@@ -45,6 +46,8 @@ func (d *Destination) Push(ctx context.Context, vault *repo.Repo, from point.Ori
 		}
 	}
 	if err := d.lock(ctx); err != nil {
+		return Transfer{}, err
+	} else if err := d.keepKeys(ctx, plan.StackOf(from.Project)); err != nil {
 		return Transfer{}, err
 	}
 	remote, err := readShelf(ctx, d.repo, from.Project)
@@ -165,15 +168,38 @@ func (d *Destination) transfer(ctx context.Context, from, to *shelf, points []po
 	m := &mover{from: from, to: to, copier: copier, relabel: relabel, mend: copier.Hurt()}
 	// The newest goes first, since a link that fails should leave the best point across.
 	points = slices.SortedFunc(slices.Values(points), func(a, b point.Point) int { return b.Time.Compare(a.Time) })
-	for _, p := range slices.CompactFunc(points, func(a, b point.Point) bool { return a.ID == b.ID }) {
-		if err = m.movePoint(ctx, p); err != nil {
-			break
-		}
-	}
+	err = m.moveAll(ctx, slices.CompactFunc(points, func(a, b point.Point) bool { return a.ID == b.ID }))
 	slices.Reverse(m.Held)
 	slices.Reverse(m.Copied)
 	m.Bytes = copier.Added()
 	return m.Transfer, errors.Join(append(m.damage, err, copier.Close())...)
+}
+
+// moveAll sends the first point alone, and the others in groups, so that small ones do not each cost packs and an index.
+func (m *mover) moveAll(ctx context.Context, points []point.Point) (err error) {
+	for n := 1; len(points) > 0 && err == nil; n, err = m.stage(ctx, points) {
+		for _, p := range points[:n] {
+			if err := m.movePoint(ctx, p); err != nil {
+				return err
+			}
+		}
+		points = points[n:]
+	}
+	return err
+}
+
+// stage copies the blobs of the first few points, and returns how many those are.
+func (m *mover) stage(ctx context.Context, points []point.Point) (n int, err error) {
+	const groupBytes = 32 << 20
+	for before := m.copier.Added(); n < len(points) && m.copier.Added()-before < groupBytes; n++ {
+		if s := m.from.snapshots[points[n].ID]; m.to.twin(s) == nil {
+			// What is wrong with one point is found again, and reported, when its turn comes.
+			if err := m.copier.Stage(ctx, s); err != nil && !errors.Is(err, repo.ErrDamaged) && !errors.Is(err, repo.ErrNotFound) {
+				return 0, err
+			}
+		}
+	}
+	return n, nil
 }
 
 func (m *mover) movePoint(ctx context.Context, p point.Point) error {

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -68,12 +69,18 @@ func CheckVolumeName(name string) error {
 
 // DerivedName is Compose's own name for a key under volumes:, so that plain
 // Compose reaches the same volume.
-func (o Owner) DerivedName(key string) string { return o.Project + "_" + key }
+func (o Owner) DerivedName(key string) string { return o.namespace() + "_" + key }
 
 // UnnamedVolume names one replica's volume at a path for which the file has no
 // name. The digest keeps apart paths that read alike.
 func (o Owner) UnnamedVolume(service string, replica int, target string) string {
-	return fmt.Sprintf("%s_%s_%d_%s_%s", o.Project, service, replica, slug(target, 40), Digest(o.Project, service, target)[:8])
+	service, slot := SplitTask(service)
+	return o.UnnamedPattern(service, strconv.Itoa(max(slot, replica)), target)
+}
+
+// UnnamedPattern is UnnamedVolume with any text, such as a template, for the replica.
+func (o Owner) UnnamedPattern(service, replica, target string) string {
+	return fmt.Sprintf("%s_%s_%s_%s_%s", o.namespace(), service, replica, slug(target, 40), Digest(o.namespace(), service, target)[:8])
 }
 
 // DefaultHostname is the host name of a replica that has no earlier one. It is

@@ -263,6 +263,9 @@ func (p *Plan) Token(s *Service, replica int) string {
 	mounts := p.GuardedMounts(s, replica)
 	if len(mounts) == 0 {
 		return ""
+	} else if StackOf(p.Owner.Project) != "" {
+		_, slot := SplitTask(s.Name)
+		return TaskName(StackToken(s.Config), slot)
 	}
 	parts := []string{s.Name, s.Config, s.ImageID, s.Hostname(replica)}
 	for _, m := range mounts {

@@ -46,7 +46,7 @@ func (s Source) Validate() error {
 
 // Validate rejects an owner whose name could not be part of a volume's.
 func (o Owner) Validate() error {
-	if len(o.Project) > 128 || CheckVolumeName(o.DerivedName("")) != nil {
+	if len(o.Project) > 128 || CheckVolumeName(o.Project+"_") != nil {
 		return fmt.Errorf("%q is not a valid project name of at most 128 characters", o.Project)
 	}
 	return CheckLineage(o.Lineage)
@@ -62,6 +62,9 @@ func CheckLineage(name string) error {
 }
 
 func checkPath(p string) error {
+	if strings.Index(p, ":/") == 1 && p[0] != '/' {
+		return fmt.Errorf("%q reads as a path on a Windows drive; a volume's name needs two letters or more", p)
+	}
 	if !path.IsAbs(p) || path.Clean(p) != p || len(p) > maxPath || !utf8.ValidString(p) || strings.ContainsRune(p, 0) {
 		return fmt.Errorf("%q is not an absolute UTF-8 path of at most %d bytes", p, maxPath)
 	}

@@ -76,6 +76,10 @@ var broken = []struct {
 	{"volumes.data and volumes.alias are both", func(p *Plan) {
 		p.Volumes = append(p.Volumes, Volume{Source: Named("shop_data"), Key: "alias", Origin: Declared, Class: Data})
 	}},
+	{"volumes.data and an unnamed volume are both", func(p *Plan) {
+		p.Volumes[data].Source, p.Volumes[data].Origin = Named("shop_cache"), Declared
+		p.Services[db].Mounts = nil
+	}},
 	{"both stored at", func(p *Plan) { p.Volumes[data].Backing = "/srv/files" }},
 	{"both stored at", func(p *Plan) { p.Volumes[files].Backing = "/var/lib/docker/volumes/shop_data/_data" }},
 	{"empty or repeated", func(p *Plan) { p.Services[web].Name = "" }},

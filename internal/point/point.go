@@ -43,12 +43,24 @@ type Point struct {
 	// Filled and Empty hold the ids of the sources that had files, and that had none.
 	Filled []string `json:"-"`
 	Empty  []string `json:"-"`
+	// Set is zero but for a part of a stack.
+	Set Set `json:"set,omitzero"`
 	// Origin is set for a copy at a destination.
 	Origin
 }
 
+// Set is the points that the parts of a stack took at one instant. Together they are one restore point.
+type Set struct {
+	ID string `json:"id"`
+	// Parts is their number.
+	Parts int `json:"parts"`
+}
+
+// Key is the id that users know the point by.
+func (p Point) Key() string { return cmp.Or(p.Set.ID, p.ID) }
+
 // Short is the id as it is shown.
-func (p Point) Short() string { return p.ID[:min(8, len(p.ID))] }
+func (p Point) Short() string { return p.Key()[:min(8, len(p.Key()))] }
 
 const pointTag, imageTag = "holdfast", "saved-image="
 
@@ -57,6 +69,9 @@ func (p Point) Tags() []string {
 	tags := []string{pointTag, "reason=" + p.Reason, fmt.Sprintf("generation=%d", p.Generation), fmt.Sprintf("bytes=%d", p.Bytes)}
 	if p.Name != "" {
 		tags = append(tags, "name="+p.Name)
+	}
+	if p.Set.ID != "" {
+		tags = append(tags, "set="+p.Set.ID, fmt.Sprintf("parts=%d", p.Set.Parts))
 	}
 	if p.Incomplete {
 		tags = append(tags, "incomplete")
@@ -95,6 +110,10 @@ func (c *Catalog) Add(id string, at time.Time, tags []string) {
 			p.Reason = value
 		case "name=":
 			p.Name = value
+		case "set=":
+			p.Set.ID = value
+		case "parts=":
+			p.Set.Parts, _ = strconv.Atoi(value)
 		case "generation=":
 			p.Generation, _ = strconv.ParseUint(value, 10, 64)
 		case "bytes=":
@@ -137,12 +156,14 @@ func (c Catalog) Find(text string) (Point, error) {
 	for _, p := range c.Points {
 		if p.Name == text && text != "" {
 			return p, nil
-		} else if len(text) >= shortest && strings.HasPrefix(p.ID, text) {
+		} else if len(text) >= shortest && (strings.HasPrefix(p.ID, text) || strings.HasPrefix(p.Set.ID, text)) {
 			found = append(found, p)
 		}
 	}
-	if len(found) != 1 {
-		return Point{}, fault.Inputf("%d restore points answer to %q; `holdfast snapshots` lists them", len(found), text)
+	if len(found) == 0 {
+		return Point{}, fault.Inputf("there is no restore point %q; `holdfast snapshots` lists those that there are", text)
+	} else if len(found) > 1 {
+		return Point{}, fault.Inputf("%d restore points begin with %q; give more of the id", len(found), text)
 	}
 	return found[0], nil
 }

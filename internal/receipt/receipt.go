@@ -21,9 +21,11 @@ type Receipt struct {
 	Result string `json:"result"`
 	Error  string `json:"error,omitempty"`
 
-	Project    string `json:"project,omitempty"`
-	Lineage    string `json:"lineage,omitempty"`
-	Root       string `json:"root,omitempty"`
+	Project string `json:"project,omitempty"`
+	Lineage string `json:"lineage,omitempty"`
+	Root    string `json:"root,omitempty"`
+	// Stack is set if the project is a Swarm stack.
+	Stack      bool   `json:"stack,omitempty"`
 	Generation uint64 `json:"generation,omitempty"`
 	// State is the owner's last outcome, or "unmanaged".
 	State string `json:"state,omitempty"`
@@ -104,6 +106,8 @@ type Service struct {
 	State   string `json:"state,omitempty"`
 	Image   string `json:"image,omitempty"`
 	ImageID string `json:"image_id,omitempty"`
+	// Node names those that a stack's service is tied to.
+	Node string `json:"node,omitempty"`
 }
 
 // Volume is what happens to a volume, or for status how it is.
@@ -119,6 +123,9 @@ type Volume struct {
 	Database string  `json:"database,omitempty"`
 	Guarded  bool    `json:"guarded"`
 	Mounts   []Mount `json:"mounts,omitempty"`
+	// Node has a stack's volume. Shared is set if other nodes reach it too.
+	Node   string `json:"node,omitempty"`
+	Shared bool   `json:"shared,omitempty"`
 }
 
 // Mount is one place where a service has a volume.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/repo/format"
@@ -15,6 +16,8 @@ const (
 	packBlobs    = 8192
 	packSlack    = 1<<20 + packBlobs*48 // room for the last blob and the header
 	packsInQueue = 3
+	// looseSlot keeps loose blobs in packs of their own, so that only they are written again.
+	looseSlot = format.TreeBlob + 1
 )
 
 type blobKey struct {
@@ -40,10 +43,11 @@ type batch struct {
 
 	flushing sync.RWMutex // held for reading while a blob is on its way into a pack
 	storing  sync.WaitGroup
+	saving   atomic.Int64 // the packs in the queue that wait for the backend, and not for a processor
 
 	mu        sync.Mutex
 	err       error
-	open      [2]*openPack // by blob type
+	open      [looseSlot + 1]*openPack // by blob type
 	claimed   map[blobKey]struct{}
 	inFlight  int64
 	unindexed []*packInfo
@@ -79,8 +83,12 @@ func (b *batch) claim(t format.BlobType, id ID) (bool, error) {
 // put adds a blob, whose sealed bytes fill must append to the empty slice that it is given.
 func (b *batch) put(ctx context.Context, blob format.Blob, fill func([]byte)) {
 	var full []*openPack
+	slot := blob.Type
+	if blob.Loose() {
+		slot = looseSlot
+	}
 	b.mu.Lock()
-	p := b.open[blob.Type]
+	p := b.open[slot]
 	if p != nil && len(p.buf)+int(blob.Length) > cap(p.buf) {
 		full, p = append(full, p), nil
 	}
@@ -92,9 +100,9 @@ func (b *batch) put(ctx context.Context, blob format.Blob, fill func([]byte)) {
 	p.buf, p.blobs = p.buf[:start+int(blob.Length)], append(p.blobs, blob)
 	space := p.buf[start:start:len(p.buf)]
 	p.filling.Add(1)
-	b.open[blob.Type] = p
+	b.open[slot] = p
 	if len(p.buf) >= packSize || len(p.blobs) >= packBlobs {
-		full, b.open[blob.Type] = append(full, p), nil
+		full, b.open[slot] = append(full, p), nil
 	}
 	b.mu.Unlock()
 
@@ -155,7 +163,9 @@ func (b *batch) store(ctx context.Context, p *openPack) error {
 		err = b.checkRoom(ctx, pending)
 	}
 	if err == nil {
+		b.saving.Add(1)
 		err = b.repo.be.Save(ctx, backend.Pack, id.String(), data)
+		b.saving.Add(-1)
 	}
 
 	b.mu.Lock()

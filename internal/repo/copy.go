@@ -63,6 +63,14 @@ func (c *Copier) Hurt() bool {
 
 // Mend is Copy for a snapshot that the target has already: it saves only the blobs that are not sound there.
 func (c *Copier) Mend(ctx context.Context, s Snapshot) error {
+	if err := c.Stage(ctx, s); err != nil {
+		return err
+	}
+	return c.to.Flush(ctx)
+}
+
+// Stage does the bulk of a later Copy, and makes nothing durable. Snapshots that are staged together share their packs.
+func (c *Copier) Stage(ctx context.Context, s Snapshot) error {
 	err := c.transfer(ctx, s)
 	if errors.Is(err, ErrDamaged) && c.from.lock == nil {
 		// With no lock on the source, a prune may have moved the blobs, or deleted them.
@@ -72,10 +80,7 @@ func (c *Copier) Mend(ctx context.Context, s Snapshot) error {
 		_ = c.from.dropIndex(ctx) // it writes nothing without a lock
 		err = c.transfer(ctx, s)
 	}
-	if err != nil {
-		return err
-	}
-	return c.to.Flush(ctx)
+	return err
 }
 
 // wants is the blobs that the target lacks, as entries of the source's index.
@@ -177,11 +182,14 @@ func (c *Copier) transferPack(ctx context.Context, pack *packInfo, blobs []forma
 	return c.to.batch.fail(nil)
 }
 
-// takeUp reports whether a pack that is in no index has the blob, and lists that pack in the next
-// index file. It is a dead copy's, or a running one's, and neither deletes it.
+// takeUp reports whether the blob is on its way, or in a pack that is in no index, which it then lists
+// in the next index file. That is a dead copy's, or a running one's, and neither deletes it.
 func (b *batch) takeUp(t format.BlobType, id ID) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if _, claimed := b.claimed[blobKey{id, t}]; claimed {
+		return true
+	}
 	x := b.index
 	x.mu.Lock()
 	defer x.mu.Unlock()

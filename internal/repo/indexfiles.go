@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/repo/format"
@@ -29,6 +30,20 @@ func (r *Repo) loadIndex(ctx context.Context) (*index, error) {
 		}
 	}
 	return r.index, nil
+}
+
+// Current reports whether an index has been read, and no index file has come or gone since.
+func (r *Repo) Current(ctx context.Context) bool {
+	r.indexMu.Lock()
+	x := r.index
+	r.indexMu.Unlock()
+	if x == nil {
+		return false
+	}
+	ids, err := listIDs(ctx, r.be, backend.Index)
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return err == nil && len(ids) > 0 && slices.Equal(ids, sortedIDs(x.files))
 }
 
 // dropIndex makes the next use read the index again.

@@ -29,16 +29,20 @@ type PruneOptions struct {
 
 // PruneResult is what Prune did.
 type PruneResult struct {
-	Skipped            bool  // by Lazy
-	Freed              int64 // bytes
-	Size, Unused       int64 // bytes in packs afterwards, and those of them that nothing needs
-	Deleted, Rewritten int   // packs
+	Skipped      bool  // by Lazy
+	Freed        int64 // bytes
+	Size, Unused int64 // bytes in packs afterwards, and those of them that nothing needs
+	Rewritten    int   // packs
 }
 
 // Prune deletes what no snapshot needs, and repairs the index. It works on a full disk, and a kill
 // at any point leaves every snapshot whole. If it cannot tell what a snapshot needs it deletes
 // nothing, and returns an *UnreadableError. No Writer may be open.
-func (r *Repo) Prune(ctx context.Context, opts PruneOptions) (result PruneResult, err error) {
+func (r *Repo) Prune(ctx context.Context, opts PruneOptions) (PruneResult, error) {
+	return r.prune(ctx, opts, (*pruner).collect)
+}
+
+func (r *Repo) prune(ctx context.Context, opts PruneOptions, work func(*pruner, context.Context) error) (result PruneResult, err error) {
 	r.batchMu.Lock()
 	defer r.batchMu.Unlock()
 	if r.batch != nil {
@@ -52,8 +56,8 @@ func (r *Repo) Prune(ctx context.Context, opts PruneOptions) (result PruneResult
 		}
 	}
 	err = r.lock.alone(ctx, func() error {
-		p := &pruner{repo: r, opts: opts}
-		err := p.run(ctx)
+		p := &pruner{repo: r, opts: opts, dropped: map[*packInfo]bool{}}
+		err := p.run(ctx, work)
 		result = p.result
 		return errors.Join(err, r.dropIndex(ctx))
 	})
@@ -67,11 +71,12 @@ type pruner struct {
 	result PruneResult
 
 	keep       []bool // by entry: the one copy of a needed blob that stays
-	incomplete bool   // some needed blob is nowhere
+	incomplete bool   // some needed blob is nowhere, or may be
+	collected  bool
 	dropped    map[*packInfo]bool
 }
 
-func (p *pruner) run(ctx context.Context) (err error) {
+func (p *pruner) run(ctx context.Context, work func(*pruner, context.Context) error) (err error) {
 	r := p.repo
 	before, err := r.census(ctx)
 	if err != nil {
@@ -89,24 +94,30 @@ func (p *pruner) run(ctx context.Context) (err error) {
 	if err := r.adopt(ctx, p.index); err != nil {
 		return err
 	}
-	if err := p.mark(ctx); err != nil {
-		return err
-	}
-	dead, rewrite := p.plan()
-	p.dropped = map[*packInfo]bool{}
-	if err := p.drop(ctx, dead); err != nil {
-		return err
-	}
-	p.result.Deleted += len(dead)
-	if err := p.rewrite(ctx, rewrite); err != nil {
+	if err := work(p, ctx); err != nil {
 		return err
 	}
 	after, err := r.census(ctx)
 	if err != nil {
 		return err
 	}
-	p.result.Size, p.result.Freed = after.Bytes, before.Bytes-after.Bytes
+	if p.result.Size, p.result.Freed = after.Bytes, before.Bytes-after.Bytes; !p.collected {
+		return nil
+	}
 	return errors.Join(p.tidyDamage(ctx), r.savePruneNote(ctx, after))
+}
+
+// collect frees the space of what no snapshot needs.
+func (p *pruner) collect(ctx context.Context) error {
+	if err := p.mark(ctx); err != nil {
+		return err
+	}
+	dead, rewrite := p.plan()
+	if err := p.drop(ctx, dead); err != nil {
+		return err
+	}
+	p.collected = true
+	return p.rewrite(ctx, rewrite)
 }
 
 // drop deletes packs, having first taken them out of the index.
@@ -261,8 +272,7 @@ func (p *pruner) movePack(ctx context.Context, b *batch, pack *packInfo) error {
 	var blobs []format.Blob
 	var copies [][]byte
 	take := func(blob format.Blob, sealed []byte) error {
-		intact := slices.Clone(sealed)
-		err := p.repo.checkSealed(blob, sealed)
+		blob, intact, err := p.repo.tightened(blob, sealed)
 		if err == nil {
 			blobs, copies = append(blobs, blob), append(copies, intact)
 		}

@@ -134,7 +134,7 @@ func (p *pruner) plan() (dead, rewrite []*packInfo) {
 		rewrite, p.result.Unused = append(rewrite, pack), p.result.Unused-unused[pack]
 	}
 	for _, pack := range live {
-		if hurt[pack.id] || x.stored[pack.id] != pack.size || unused[pack] > 0 && p.result.Unused > allowed {
+		if hurt[pack.id] || x.stored[pack.id] != pack.size || unused[pack] > 0 && p.result.Unused > allowed || p.isLoose(pack) {
 			choose(pack)
 		} else if pack.size < smallPack && pack.count < packBlobs/2 {
 			small = append(small, pack)

@@ -50,10 +50,12 @@ func TestReadersWriteNothing(t *testing.T) {
 	if list, _, err := r.Snapshots(t.Context()); err != nil || len(list) != 1 || list[0].ID != s.ID || r.index != nil {
 		t.Errorf("got %v, %v; index %v", list, err, r.index)
 	}
-	report := must(r.Verify(t.Context(), VerifyOptions{ReadData: true}))
+	if report := must(r.Verify(t.Context(), VerifyOptions{ReadData: true})); report.OK() {
+		t.Error("no damage was found")
+	}
 	_, saveErr := save(t, r, 2)
 	_, pruneErr := r.Prune(t.Context(), PruneOptions{})
-	for _, err := range []error{saveErr, pruneErr, r.Forget(t.Context(), s.ID), r.Quarantine(t.Context(), report)} {
+	for _, err := range []error{saveErr, pruneErr, r.Forget(t.Context(), s.ID)} {
 		if !errors.Is(err, ErrReadOnly) {
 			t.Errorf("got %v", err)
 		}
@@ -62,7 +64,7 @@ func TestReadersWriteNothing(t *testing.T) {
 		t.Error("files were written")
 	}
 	w = open(t, dir, true)
-	check(w.Quarantine(t.Context(), report))
+	must(w.Verify(t.Context(), VerifyOptions{ReadData: true}))
 	must(save(t, w, 1))
 	wantFiles(t, w, s, 1)
 }

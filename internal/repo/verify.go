@@ -26,10 +26,10 @@ type VerifyOptions struct {
 
 // Report is what Verify found.
 type Report struct {
-	Snapshots, Packs int
-	Bytes, Read      int64 // in packs, and in those that were to be read in full
-	Files            []DamagedFile
-	Affected         []DamagedSnapshot
+	Snapshots   int
+	Bytes, Read int64 // in packs, and in those that were to be read in full
+	Files       []DamagedFile
+	Affected    []DamagedSnapshot
 }
 
 // OK reports whether nothing is damaged.
@@ -40,7 +40,6 @@ type DamagedFile struct {
 	Kind    backend.Kind
 	ID      ID
 	Problem string
-	Offsets []uint32 // of a pack's damaged blobs
 }
 
 // DamagedSnapshot is a snapshot that cannot be restored in full.
@@ -52,7 +51,7 @@ type DamagedSnapshot struct {
 
 // Verify looks for damage. An error means that it could not finish, not that it found some.
 // In a repository open for writing, damaged blobs are recorded so that no later snapshot uses
-// them; after a read-only Verify, Quarantine does that. No Writer may be open.
+// them. No Writer may be open.
 func (r *Repo) Verify(ctx context.Context, opts VerifyOptions) (Report, error) {
 	r.batchMu.Lock()
 	defer r.batchMu.Unlock()
@@ -100,23 +99,6 @@ func (r *Repo) Verify(ctx context.Context, opts VerifyOptions) (Report, error) {
 		}
 	}
 	return report, r.saveDamage(ctx)
-}
-
-// Quarantine records the damage in a report, so that no later snapshot uses those blobs.
-func (r *Repo) Quarantine(ctx context.Context, report Report) error {
-	if r.lock == nil {
-		return ErrReadOnly
-	}
-	x, err := r.loadIndex(ctx)
-	if err != nil {
-		return err
-	}
-	for _, f := range report.Files {
-		for _, offset := range f.Offsets {
-			x.markDamaged(f.ID, offset)
-		}
-	}
-	return r.saveDamage(ctx)
 }
 
 type verifier struct {
@@ -247,7 +229,7 @@ func (v *verifier) checkFile(ctx context.Context, n *format.Node) error {
 
 func (v *verifier) report() Report {
 	x := v.index
-	report := Report{Packs: len(x.stored), Read: v.read}
+	report := Report{Read: v.read}
 	for _, size := range x.stored {
 		report.Bytes += size
 	}
@@ -255,16 +237,13 @@ func (v *verifier) report() Report {
 		_, problem, _ := strings.Cut(x.badFiles[id].Error(), id.String()+": ")
 		report.Files = append(report.Files, DamagedFile{Kind: backend.Index, ID: id, Problem: "cannot be read: " + problem})
 	}
-	offsets := map[ID][]uint32{}
 	for at := range x.damaged {
 		if x.packIDs[at.Pack] != nil {
-			offsets[at.Pack] = append(offsets[at.Pack], at.Offset)
 			v.note(at.Pack, "holds damaged blobs")
 		}
 	}
 	for _, id := range sortedIDs(v.problems) {
-		slices.Sort(offsets[id])
-		report.Files = append(report.Files, DamagedFile{backend.Pack, id, v.problems[id], offsets[id]})
+		report.Files = append(report.Files, DamagedFile{backend.Pack, id, v.problems[id]})
 	}
 	return report
 }

@@ -20,6 +20,11 @@ type Writer struct {
 	closed bool
 	// keep leaves uncommitted packs for a later attempt to use.
 	keep bool
+
+	// hurried counts the bytes that could have stayed loose since Hurry, which sets how far it may go.
+	hurried    atomic.Int64
+	hurryUntil int64
+	loose      atomic.Bool
 }
 
 // NewWriter loads the index and returns a Writer, which must be closed.
@@ -66,16 +71,30 @@ func (w *Writer) SaveBlob(ctx context.Context, t format.BlobType, data []byte) (
 	if mine, err := b.claim(t, blob.ID); !mine {
 		return blob.ID, err
 	}
-	// restic's prune rewrites packs that hold a plain tree, so trees are always compressed.
-	if len(data) > 0 && (t == format.TreeBlob || !format.LooksRandom(data)) {
-		buf := getScratch(0)
-		defer putScratch(buf)
-		if *buf = format.Compress(*buf, data); t == format.TreeBlob || len(*buf) < len(data) {
-			blob.Uncompressed, data = uint32(len(data)), *buf
-		}
+	buf := getScratch(0)
+	defer putScratch(buf)
+	switch {
+	case len(data) == 0 || t == format.DataBlob && format.LooksRandom(data):
+	case t == format.DataBlob && w.staysLoose(data):
+		*buf = format.AppendLoose(*buf, data)
+		blob.Uncompressed, data = uint32(len(data)), *buf
+		w.loose.Store(true)
+	default:
+		data = compress(&blob, buf, data)
 	}
 	w.seal(ctx, blob, data)
 	return blob.ID, nil
+}
+
+// compress returns the smaller form of a blob, which may be in buf, and notes in blob which it is.
+func compress(blob *format.Blob, buf *[]byte, data []byte) []byte {
+	// restic's prune rewrites packs that hold a plain tree, so trees are always compressed.
+	if *buf = format.Compress(*buf, data); blob.Type == format.DataBlob && len(*buf) >= len(data) {
+		blob.Uncompressed = 0
+		return data
+	}
+	blob.Uncompressed = uint32(len(data))
+	return *buf
 }
 
 // seal stores a blob that the caller has claimed, from its bytes as they are to be encrypted.

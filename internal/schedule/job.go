@@ -42,6 +42,26 @@ type Job struct {
 	// Push is the destination, or empty.
 	Push, PasswordFile   string
 	OnSuccess, OnFailure string
+	// Bulk has each push take the bulk volumes along.
+	Bulk bool
+}
+
+// jobV1 is a Job as version 1 stored it.
+type jobV1 struct {
+	Project              string
+	Runner               Runner
+	Times                Times
+	Folder               string
+	Flags, Env           []string
+	Push, PasswordFile   string
+	OnSuccess, OnFailure string
+}
+
+func (j jobV1) upgrade() (Job, error) {
+	return Job{
+		Project: j.Project, Runner: j.Runner, Times: j.Times, Folder: j.Folder, Flags: j.Flags, Env: j.Env,
+		Push: j.Push, PasswordFile: j.PasswordFile, OnSuccess: j.OnSuccess, OnFailure: j.OnFailure,
+	}, nil
 }
 
 // lastRun is how a job's latest run ended.
@@ -52,7 +72,7 @@ type lastRun struct {
 }
 
 var (
-	jobCodec = store.NewCodec[Job]("holdfast.schedule", 1)
+	jobCodec = store.Upgrade(store.NewCodec[jobV1]("holdfast.schedule", 1), 2, jobV1.upgrade)
 	runCodec = store.NewCodec[lastRun]("holdfast.schedule-run", 1)
 )
 
@@ -74,6 +94,8 @@ func (j Job) Validate() error {
 	switch hasPassword := j.PasswordFile != "" || j.has("HOLDFAST_PASSWORD") || j.has("HOLDFAST_PASSWORD_FILE"); {
 	case j.Push == "" && j.PasswordFile != "":
 		return fault.Inputf("--password-file goes with --push")
+	case j.Push == "" && j.Bulk:
+		return fault.Inputf("--bulk goes with --push")
 	case j.Push != "" && !hasPassword:
 		return fault.Inputf("a scheduled push cannot ask for its password; give --password-file, or export HOLDFAST_PASSWORD")
 	}
@@ -105,6 +127,9 @@ func (j Job) commands() [][]string {
 	}
 	if j.PasswordFile != "" {
 		push = append(push, "--password-file", j.PasswordFile)
+	}
+	if j.Bulk { // the snapshot stays, since a push that cannot reach its destination takes no point
+		push = append(push, "--bulk")
 	}
 	return [][]string{{"snapshot"}, push, {"prune"}}
 }

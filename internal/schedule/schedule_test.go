@@ -186,20 +186,32 @@ func TestTimes(t *testing.T) {
 	}
 }
 
-func TestFormat1JobStillOpens(t *testing.T) {
+func TestBulkGoesToThePush(t *testing.T) {
+	want := [][]string{{"snapshot"}, {"push", "/mnt/copy", "--bulk"}, {"prune"}}
+	if got := (Job{Push: "/mnt/copy", Bulk: true}).commands(); !reflect.DeepEqual(got, want) {
+		t.Errorf("a run is %q", got)
+	}
+}
+
+func TestStoredJobsStillOpen(t *testing.T) {
+	opens(t, "testdata/format-1", false)
+	opens(t, "testdata/format-2", true)
+}
+
+func opens(t *testing.T, fixture string, bulk bool) {
 	dir := filepath.Join(t.TempDir(), "jobs")
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"job.rec", "job.last.rec"} {
-		stored, err := os.ReadFile(filepath.Join("testdata/format-1", name))
+		stored, err := os.ReadFile(filepath.Join(fixture, name))
 		if err := errors.Join(err, os.WriteFile(filepath.Join(dir, name), stored, 0o600)); err != nil {
 			t.Fatal(err)
 		}
 	}
 	want := Job{
 		Project: "shop", Runner: UserTimer, Times: Times{60, 180}, Folder: "/srv/shop", Flags: []string{"-p", "shop"}, Env: []string{"DOCKER_HOST=ssh://host"},
-		Push: "/mnt/copy", PasswordFile: "/srv/password", OnSuccess: "https://monitor.invalid/good", OnFailure: "https://monitor.invalid/bad",
+		Push: "/mnt/copy", PasswordFile: "/srv/password", OnSuccess: "https://monitor.invalid/good", OnFailure: "https://monitor.invalid/bad", Bulk: bulk,
 	}
 	found, err := withJob(dir, "job", func(dir *store.Dir, got Job) error {
 		last, err := runRecord(dir, "job").Load()

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/receipt"
 )
 
 // Project is a user at a shell: a folder, a home, and an environment that points at one engine.
@@ -24,6 +26,8 @@ type Project struct {
 	t     T
 	env   map[string]string
 	stdin string
+	// network is the engine in whose network namespace commands run, or nil.
+	network *Engine
 	// seen holds the base images already loaded for this project. They are not
 	// loaded twice, so that one which the test removes stays removed.
 	seen map[string]bool
@@ -51,6 +55,15 @@ func (e *Engine) Project(name string) *Project {
 	must(e.t, os.MkdirAll(p.Dir, 0o755))
 	must(e.t, os.MkdirAll(plugins, 0o755))
 	must(e.t, os.Symlink(e.space.path(composePlugin), filepath.Join(plugins, "docker-compose")))
+	return p
+}
+
+// ParallelProject makes the test a parallel one, and gives it a project with that Compose file on a borrowed engine.
+func ParallelProject(t ParallelT, name, compose string) *Project {
+	t.Helper()
+	t.Parallel()
+	p := Borrow(t).Project(name)
+	p.Write("compose.yaml", compose)
 	return p
 }
 
@@ -164,6 +177,21 @@ func (p *Project) Holdfast(args ...string) Result {
 	return p.StartHoldfast(args...).Wait()
 }
 
+// HoldfastApart runs bin/holdfast where the engine's vault and data cannot be seen, as from another machine.
+func (p *Project) HoldfastApart(args ...string) Result {
+	p.t.Helper()
+	const hide = `mount -t tmpfs none "$1"; mount -t tmpfs none "$2"; shift 2; exec "$@"`
+	must(p.t, os.MkdirAll(p.Engine.Vault(), 0o700))
+	return p.Run("unshare", append([]string{"--mount", "sh", "-ec", hide, "sh", p.Engine.Vault(), p.Engine.DataRoot(), Path(p.t, "bin/holdfast")}, args...)...)
+}
+
+// Report runs Holdfast with --json, asserts its exit status, and returns its receipt.
+func (p *Project) Report(status int, args ...string) (r receipt.Receipt) {
+	p.t.Helper()
+	p.Holdfast(append(slices.Clone(args), "--json")...).Exits(status).JSON(&r)
+	return r
+}
+
 // StartHoldfast runs bin/holdfast in the background.
 func (p *Project) StartHoldfast(args ...string) *Process {
 	p.t.Helper()
@@ -199,6 +227,9 @@ func (p *Project) Start(program string, args ...string) *Process {
 	p.t.Helper()
 	p.loadImagesIn(strings.Join(args, " "))
 	cmd := exec.Command(program, args...)
+	if p.network != nil {
+		cmd = exec.Command(Path(p.t, "scripts/engine"), append([]string{"exec", p.network.Dir, program}, args...)...)
+	}
 	cmd.Dir = p.Dir
 	for name, value := range p.env {
 		cmd.Env = append(cmd.Env, name+"="+value)

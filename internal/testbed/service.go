@@ -51,13 +51,14 @@ func (p *Project) WantToken(service, dir, token string) {
 	}
 }
 
+const psql = `export PGUSER="${POSTGRES_USER:-postgres}"
+for _ in $(seq 1200); do pg_isready -q && break; sleep 0.05; done
+exec psql -XqAt -v ON_ERROR_STOP=1 -d "${POSTGRES_DB:-$PGUSER}" -c "$1"`
+
 // Postgres runs SQL in a [Postgres] service, once it accepts connections, as its
 // POSTGRES_USER in its POSTGRES_DB. It returns a line for each row, with | between columns.
 func (p *Project) Postgres(service, sql string) string {
 	p.t.Helper()
-	const psql = `export PGUSER="${POSTGRES_USER:-postgres}"
-for _ in $(seq 1200); do pg_isready -q && break; sleep 0.05; done
-exec psql -XqAt -v ON_ERROR_STOP=1 -d "${POSTGRES_DB:-$PGUSER}" -c "$1"`
 	return p.Exec(service, "sh", "-c", psql, "sh", sql).Text()
 }
 

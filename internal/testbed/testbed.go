@@ -33,6 +33,12 @@ type T interface {
 	Cleanup(func())
 }
 
+// ParallelT is a T that can run beside others.
+type ParallelT interface {
+	T
+	Parallel()
+}
+
 // Run calls body outside a test, then its clean-ups. It returns what was passed to Fatalf.
 func Run(body func(T)) error {
 	var p program
@@ -89,6 +95,15 @@ func poll(done func() bool) bool {
 	return true
 }
 
+// Must ends the test if err is not nil.
+func Must(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// must is for the test bed's own errors. By their prefix, test/mutate tells them from a caught mutation.
 func must(t T, err error) {
 	t.Helper()
 	if err != nil {

@@ -55,7 +55,13 @@ func Path(t T, name string) string {
 	return shared(t).path(name)
 }
 
-func (w *workspace) path(name string) string { return filepath.Join(w.checkout, name) }
+// path finds the programs of bin/ in $HOLDFAST_TEST_BIN instead, for `make mutate` and `make race`.
+func (w *workspace) path(name string) string {
+	if bin := os.Getenv("HOLDFAST_TEST_BIN"); bin != "" && filepath.Dir(name) == "bin" {
+		return filepath.Join(bin, filepath.Base(name))
+	}
+	return filepath.Join(w.checkout, name)
+}
 
 // nextFolder names a folder that does not exist yet. Names are short, for the sockets inside.
 func (w *workspace) nextFolder(kind string) string {

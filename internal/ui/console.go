@@ -19,8 +19,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/docker/go-units"
 	"golang.org/x/term"
+
+	"github.com/holdfast/holdfast/internal/receipt"
 )
 
 // Console is a command's streams.
@@ -31,6 +32,8 @@ type Console struct {
 	Verbose  bool
 	// Invocation is the program and the flags that chose the project; Line is the whole command line.
 	Invocation, Line []string
+	// Docker is set if the command came through `docker holdfast`.
+	Docker *Docker
 	// Interrupted ends the wait for an answer.
 	Interrupted <-chan struct{}
 
@@ -45,6 +48,9 @@ type Console struct {
 }
 
 func terminal[T any](stream T) (width int, ok bool) {
+	if d, wrapped := any(stream).(viaDocker); wrapped {
+		return terminal(d.Writer)
+	}
 	file, isFile := any(stream).(*os.File)
 	if !isFile || !term.IsTerminal(int(file.Fd())) {
 		return 0, false
@@ -78,30 +84,31 @@ type page struct {
 	width int
 }
 
+// widthOf is 0 where lines may be of any length.
+func widthOf(w io.Writer) int {
+	if p, ok := w.(page); ok {
+		return p.width
+	}
+	width, _ := terminal(w)
+	return width
+}
+
 // paragraph writes prose after a prefix, wrapped if w is a terminal or a page.
 func paragraph(w io.Writer, prefix, text string) {
-	width, _ := terminal(w)
-	if p, ok := w.(page); ok {
-		width = p.width
+	width := widthOf(w)
+	if d, ok := w.(viaDocker); ok {
+		text = d.docker.prose(text)
 	}
-	line, hanging := prefix, strings.Repeat(" ", len(prefix))
-	for i, word := range strings.Split(clean(text), " ") {
-		if i > 0 && width > 0 && utf8.RuneCountInString(line+word) >= width-1 {
-			fmt.Fprintln(w, line)
-			line = hanging
-		} else if i > 0 {
-			line += " "
-		}
-		line += word
+	for _, line := range wrap(prefix, strings.Split(abridge(clean(text), width), " "), width) {
+		fmt.Fprintln(w, line)
 	}
-	fmt.Fprintln(w, line)
 }
 
 func (c *Console) say(prefix, text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clearMeter()
-	paragraph(c.Err, prefix, text)
+	paragraph(c.Docker.stream(c.Err), prefix, text)
 }
 
 func (c *Console) clearMeter() {
@@ -141,16 +148,19 @@ func (c *Console) Progress(what string, done, total int64) {
 	}
 	m.done = done
 	width, live := terminal(c.Err)
-	every := map[bool]time.Duration{true: 200 * time.Millisecond, false: 5 * time.Second}[live]
+	every := 5 * time.Second
+	if live {
+		every = 200 * time.Millisecond
+	}
 	if now.Sub(m.shown) < every || done == 0 {
 		return
 	}
 	m.shown = now
 	rate := float64(done) / now.Sub(m.began).Seconds()
-	text := fmt.Sprintf("%s, %s/s", size(done), size(int64(rate)))
+	text := fmt.Sprintf("%s, %s/s", receipt.Size(done), receipt.Size(int64(rate)))
 	if total > done {
 		left := time.Duration(float64(total-done) / rate * float64(time.Second))
-		text = fmt.Sprintf("%s of %s, %s/s, %s left", size(done), size(total), size(int64(rate)), left.Round(time.Second))
+		text = fmt.Sprintf("%s of %s, %s/s, %s left", receipt.Size(done), receipt.Size(total), receipt.Size(int64(rate)), left.Round(time.Second))
 	}
 	label := []rune(clean(what))
 	if !live {
@@ -162,19 +172,18 @@ func (c *Console) Progress(what string, done, total int64) {
 	m.onLine = true
 }
 
-func size(bytes int64) string {
-	return units.CustomSize("%.4g %s", float64(bytes), 1024, []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB"})
-}
-
 // Confirm shows the items and asks. Without a terminal it only shows them.
 func (c *Console) Confirm(question string, items []string) (yes, asked bool) {
 	for _, item := range items {
-		c.say("  ", item)
+		text := strings.TrimLeft(item, " ")
+		c.say("  "+item[:len(item)-len(text)], text)
 	}
 	if !c.CanAsk() {
 		return false, false
 	}
-	fmt.Fprintf(c.Err, "%s [y/N] ", clean(question))
+	// The last word leaves room for the answer.
+	lines := wrap("", append(strings.Split(clean(question), " "), "[y/N] yes"), widthOf(c.Err))
+	fmt.Fprint(c.Err, strings.TrimSuffix(strings.Join(lines, "\n"), "yes"))
 	answered := make(chan string, 1)
 	go func() {
 		answer, _ := bufio.NewReader(c.In).ReadString('\n')

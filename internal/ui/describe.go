@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/plan"
@@ -20,7 +20,7 @@ func describe(w io.Writer, r *receipt.Receipt, status int) {
 		services(w, r, "ACTION")
 		volumes(w, r, "ACTION")
 		for _, text := range r.Carried {
-			paragraph(w, "copy ", text)
+			paragraph(w, "will copy ", text)
 		}
 		for _, text := range r.Unknown {
 			paragraph(w, "not known: ", text)
@@ -58,30 +58,16 @@ func describe(w io.Writer, r *receipt.Receipt, status int) {
 	}
 }
 
-func table(w io.Writer, rows [][]string) {
-	if len(rows) < 2 {
-		return
-	}
-	t := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i := range row {
-			row[i] = clean(row[i])
-		}
-		fmt.Fprintln(t, strings.TrimRight(strings.Join(row, "\t"), "\t"))
-	}
-	_ = t.Flush() // a closed pipe is the reader's business
-	fmt.Fprintln(w)
-}
-
 func services(w io.Writer, r *receipt.Receipt, column string) {
-	rows := [][]string{{"SERVICE", column, "IMAGE"}}
+	rows := [][]string{{"SERVICE", "IMAGE", column}}
 	for _, s := range r.Services {
 		what := cmp.Or(s.Action, s.State)
 		if s.Reason != "" {
 			what += ": " + s.Reason
 		}
-		rows = append(rows, []string{s.Name, what, s.Image})
+		rows = append(rows, []string{s.Name, s.Image, what})
 	}
+	addNodes(r, rows, func(i int) string { return cmp.Or(r.Services[i].Node, "any") })
 	table(w, rows)
 }
 
@@ -103,29 +89,65 @@ func volumes(w io.Writer, r *receipt.Receipt, column string) {
 		}
 		rows = append(rows, []string{name, class, cmp.Or(v.Action, v.State), at})
 	}
+	addNodes(r, rows, func(i int) string {
+		if r.Volumes[i].Shared {
+			return r.Volumes[i].Node + " (shared)"
+		}
+		return r.Volumes[i].Node
+	})
 	table(w, rows)
+}
+
+// addNodes gives a stack's table a second column.
+func addNodes(r *receipt.Receipt, rows [][]string, node func(i int) string) {
+	if r.Stack {
+		rows[0] = slices.Insert(rows[0], 1, "NODE")
+		for i := range rows[1:] {
+			rows[i+1] = slices.Insert(rows[i+1], 1, node(i))
+		}
+	}
 }
 
 func owner(w io.Writer, r *receipt.Receipt) {
 	if r.Project == "" {
 		return
 	}
-	paragraph(w, "Project        ", r.Project+", "+whereabouts(r.Root))
-	if r.State == "unmanaged" {
-		paragraph(w, "State          ", "not managed by Holdfast; `holdfast plan` shows what it would do")
+	if r.Stack {
+		paragraph(w, "Stack          ", r.Project)
 	} else {
-		paragraph(w, "Generation     ", fmt.Sprintf("%d, %s", r.Generation, r.State))
+		paragraph(w, "Project        ", r.Project+", "+whereabouts(r.Root))
+	}
+	switch r.State {
+	case "unmanaged":
+		paragraph(w, "State          ", "not managed by Holdfast; `holdfast plan` shows what it would do")
+	case "unknown":
+		paragraph(w, "State          ", "not known, since no node with its data answers")
+	default:
+		paragraph(w, "Generation     ", fmt.Sprintf("%d, %s", r.Generation, condition(r)))
 		newest := "none yet"
 		if p := r.RestorePoint; p != nil {
 			newest = fmt.Sprintf("%s, %s (%s)", p.Short(), ago(p.Time), cmp.Or(p.Name, p.Reason))
 		}
 		paragraph(w, "Restore point  ", newest)
 		offhost(w, r)
-		paragraph(w, "Vault          ", r.Vault)
+		if !r.Stack { // each of its nodes has one
+			paragraph(w, "Vault          ", r.Vault)
+		}
 	}
 	fmt.Fprintln(w)
 	services(w, r, "STATE")
 	volumes(w, r, "STATE")
+}
+
+// condition is the last deploy's outcome, with what has become of it since or can be done about it.
+func condition(r *receipt.Receipt) string {
+	switch {
+	case r.State == "healthy" && len(r.Services) == 0:
+		return "but its containers have been removed since"
+	case r.State == "failed" && r.RestorePoint != nil:
+		return "failed; `holdfast rollback` offers a way back"
+	}
+	return r.State
 }
 
 func points(w io.Writer, r *receipt.Receipt) {
@@ -135,15 +157,18 @@ func points(w io.Writer, r *receipt.Receipt) {
 		if p.Incomplete {
 			name += " (incomplete)"
 		}
-		rows = append(rows, []string{p.Short(), when(p), p.Reason, fmt.Sprint(p.Generation), size(p.Bytes), strings.TrimSpace(name)})
+		rows = append(rows, []string{p.Short(), when(p), p.Reason, fmt.Sprint(p.Generation), receipt.Size(p.Bytes), strings.TrimSpace(name)})
 	}
 	if r.Destination != "" {
 		pointsAt(w, r, rows)
 		return
 	}
 	table(w, rows)
-	if r.Restic != "" && len(r.Points) == 0 {
-		fmt.Fprintln(w, "There is no restore point yet; `holdfast snapshot` takes one.")
+	if slices.ContainsFunc(r.Points, func(p point.Point) bool { return p.Incomplete }) {
+		paragraph(w, "", "An incomplete point was taken while a volume was missing, replaced or emptied.")
+	}
+	if r.Points != nil && len(r.Points) == 0 {
+		paragraph(w, "", "There is no restore point yet; `holdfast snapshot` takes one.")
 	} else if r.Restic != "" {
 		fmt.Fprintf(w, "To open them with restic, as root on the engine's host:\n  %s\n", clean(r.Restic))
 	}
@@ -180,65 +205,5 @@ func damage(w io.Writer, r *receipt.Receipt) {
 		for _, p := range d.Paths {
 			fmt.Fprintln(w, "  "+clean(cmp.Or(p, "anything")))
 		}
-	}
-}
-
-// conclude says in a line or two what the command has done.
-func conclude(w io.Writer, r *receipt.Receipt, succeeded bool) {
-	say := func(format string, args ...any) { paragraph(w, "", fmt.Sprintf(format, args...)) }
-	if p := r.RestorePoint; p != nil && r.Command != "status" {
-		say("Restore point %s holds %s, and added %s to the vault.", p.Short(), size(p.Bytes), size(r.AddedBytes))
-	}
-	if r.Cloned != nil && r.Rehearsal == nil {
-		say("Its data is a copy of restore point %s of %s.", r.Cloned.Short(), when(*r.Cloned))
-	}
-	rehearsal(w, r.Rehearsal)
-	transferred(w, r)
-	if !succeeded {
-		return
-	}
-	for _, v := range r.Volumes {
-		if text := map[string]string{"skip": "Kept %s (" + strings.ReplaceAll(v.Reason, "%", "%%") + ").", "enroll": "Enrolled %s.", "restore": "Restored %s.", "delete": "Deleted %s."}[v.Action]; text != "" && r.Command != "plan" {
-			say(text, v.Name)
-		}
-	}
-	switch r.Command {
-	case "restore", "rollback":
-		if r.Changed {
-			say("%s is back at restore point %s of %s.", r.Project, r.Restored.Short(), when(*r.Restored))
-		}
-		for _, c := range r.Changes {
-			if !r.Changed {
-				say("Restored %s from %s.", c.Volume, r.Restored.Short())
-			}
-		}
-		if r.RestorePoint != nil {
-			say("`holdfast rollback` undoes this.")
-		}
-	case "up", "mv", "adopt", "run":
-		switch {
-		case r.Command == "adopt" && r.Services == nil:
-			say("%s is adopted; nothing was restarted.", r.Project)
-		case r.Changed:
-			say("%s is up, in generation %d.", r.Project, r.Generation)
-		default:
-			say("%s is up to date, in generation %d.", r.Project, r.Generation)
-		}
-	case "move":
-		if r.MovedTo != "" {
-			say("%s has moved to %s. Its old copy stays here until `holdfast down --volumes`.", r.Project, r.MovedTo)
-		}
-	case "down":
-		if r.State == "down" || r.State == "unmanaged" {
-			say("%s is down.", r.Project)
-		}
-	case "eject":
-		if r.Project != "" {
-			say("%s is plain Compose's again.", r.Project)
-		}
-	case "verify":
-		say("%d restore point(s), %s: no damage%s.", len(r.Points), size(r.RepositoryBytes), sampled(r))
-	case "prune":
-		say("Deleted %d restore point(s) and freed %s; %s remain.", len(r.Points), size(r.FreedBytes), size(r.RepositoryBytes))
 	}
 }

@@ -44,8 +44,10 @@ type report struct {
 
 func (p report) totals() string {
 	subject := "This engine"
-	if p.Project != "" {
-		subject = p.Project + map[bool]string{true: " (plain Compose)", false: " (managed)"}[p.State == "unmanaged"]
+	if p.Project != "" && p.State == "unmanaged" {
+		subject = p.Project + " (plain Compose)"
+	} else if p.Project != "" {
+		subject = p.Project + " (managed)"
 	}
 	var all receipt.Datum
 	var exposed, places int
@@ -63,7 +65,7 @@ func (p report) totals() string {
 	if places == 0 {
 		return subject + " has no data at present."
 	}
-	text := fmt.Sprintf("%s has %s of data in %d %s", subject, amount(all), places, map[bool]string{true: "place", false: "places"}[places == 1])
+	text := fmt.Sprintf("%s has %s of data in %s", subject, amount(all), count(places, "place"))
 	if exposed > 0 {
 		return fmt.Sprintf("%s; %d could be lost.", text, exposed)
 	} else if slices.ContainsFunc(p.Findings, func(f receipt.Finding) bool { return f.Risk == receipt.High }) {
@@ -109,9 +111,9 @@ func (p report) finding(f receipt.Finding) {
 
 func amount(d receipt.Datum) string {
 	if d.AtLeast {
-		return "at least " + size(d.Bytes)
+		return "at least " + receipt.Size(d.Bytes)
 	}
-	return cmp.Or(d.State, size(d.Bytes))
+	return cmp.Or(d.State, receipt.Size(d.Bytes))
 }
 
 // place names a piece of data by where the app sees it, and then says what it is.

@@ -23,7 +23,11 @@ func rehearsal(w io.Writer, r *receipt.Rehearsal) {
 	took := func(millis int64) time.Duration {
 		return (time.Duration(millis) * time.Millisecond).Round(10 * time.Millisecond)
 	}
-	text := fmt.Sprintf("The rehearsal %s: %s to clone, %s to start", map[bool]string{true: "passed", false: "failed"}[r.Passed], took(r.CloneMillis), took(r.StartMillis))
+	verdict := "failed"
+	if r.Passed {
+		verdict = "passed"
+	}
+	text := fmt.Sprintf("The rehearsal %s: %s to clone, %s to start", verdict, took(r.CloneMillis), took(r.StartMillis))
 	if r.CheckMillis > 0 {
 		text += fmt.Sprintf(", %s to check", took(r.CheckMillis))
 	}

@@ -66,7 +66,7 @@ func transferred(w io.Writer, r *receipt.Receipt) {
 	if r.Command == "pull" {
 		verb, where = "Pulled", "of "+r.Project+" in the vault"
 	}
-	paragraph(w, "", fmt.Sprintf("%s %d restore point(s), %s. The newest is %s %s, taken %s.", verb, len(r.Points), size(r.CopiedBytes), r.Newest.Short(), where, ago(r.Newest.Time)))
+	paragraph(w, "", fmt.Sprintf("%s %s, %s. The newest is %s %s, taken %s.", verb, count(len(r.Points), "restore point"), receipt.Size(r.CopiedBytes), r.Newest.Short(), where, ago(r.Newest.Time)))
 }
 
 // pointsAt adds to the table of points who pushed each.
@@ -87,5 +87,5 @@ func sampled(r *receipt.Receipt) string {
 	if r.ReadBytes == 0 || r.ReadBytes >= r.RepositoryBytes {
 		return ""
 	}
-	return " in their structure, or in the " + size(r.ReadBytes) + " that were read"
+	return " in the structure, or in the " + receipt.Size(r.ReadBytes) + " that were read"
 }

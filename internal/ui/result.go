@@ -37,7 +37,7 @@ func (c *Console) Finish(r *receipt.Receipt, err error) int {
 			return Failed
 		}
 	} else {
-		describe(c.Out, r, status)
+		describe(c.Docker.stream(c.Out), r, status)
 	}
 	c.explain(r, status)
 	return status
@@ -57,7 +57,8 @@ func (c *Console) complete(r *receipt.Receipt, err error) int {
 		status = Refused
 	case errors.Is(err, fault.ErrInput):
 		status = BadInput
-	case errors.As(err, &failure):
+	}
+	if (status == Failed || status == BadInput) && errors.As(err, &failure) {
 		r.Logs, r.WaysOut = failure.Logs, failure.WaysOut
 	}
 	if r.Version, r.Result = receipt.Version, results[status]; err != nil {
@@ -81,11 +82,12 @@ func (c *Console) spell(ways []fault.WayOut) {
 		} else if way.Args != nil {
 			ways[i].Command = fault.Shell(slices.Concat(c.Invocation, way.Args)...)
 		}
+		ways[i].Command = c.Docker.command(ways[i].Command)
 	}
 }
 
 func (c *Console) explain(r *receipt.Receipt, status int) {
-	w := c.Err
+	w := c.Docker.stream(c.Err)
 	for _, refusal := range r.Refusals {
 		fmt.Fprintln(w)
 		paragraph(w, "refused: ", refusal.Cause)
@@ -96,10 +98,15 @@ func (c *Console) explain(r *receipt.Receipt, status int) {
 		waysOut(w, refusal.WaysOut)
 	}
 	if status != Done && status != Refused {
-		prefix := map[bool]string{true: "uncertain: ", false: "error: "}[status == Uncertain]
+		prefix := "error: "
+		if status == Uncertain {
+			prefix = "uncertain: "
+		}
 		for line := range strings.Lines(r.Error) {
-			paragraph(w, prefix, strings.TrimRight(line, "\n"))
-			prefix = "  "
+			if line = strings.TrimRight(strings.ReplaceAll(line, "\t", "  "), "\n"); line != "" {
+				paragraph(w, prefix, line)
+				prefix = "  "
+			}
 		}
 	}
 	for _, line := range r.Logs {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -64,6 +65,27 @@ func TestAWayOutIsACommandForTheSameProject(t *testing.T) {
 	for _, want := range []string{`$ holdfast -f 'my file.yaml' adopt '/srv/it'"'"'s $HOME'`, "$ holdfast down --yes"} {
 		if !strings.Contains(errOut, want) {
 			t.Errorf("want %s in:\n%s", want, errOut)
+		}
+	}
+}
+
+func TestATableFitsATerminalAndKeepsEveryWord(t *testing.T) {
+	rows := func() [][]string {
+		return [][]string{
+			{"VOLUME", "CLASS", "STATE", "MOUNTED AT"},
+			{"/srv/" + strings.Repeat("long/", 12), "data (PostgreSQL)", "ok", "db:/var/lib/postgresql/data"},
+			{"shop_web_1_sessions_5de5978e", "data", "ok", strings.Repeat("a long reason ", 9) + "ends"},
+		}
+	}
+	piped := ui.Table(0, rows())
+	if lines := strings.Count(strings.TrimSpace(piped), "\n") + 1; lines != 3 {
+		t.Errorf("through a pipe, 3 rows took %d lines:\n%s", lines, piped)
+	}
+	for width := 66; width <= 200; width++ {
+		text := ui.Table(width, rows())
+		tooLong := slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool { return len(line) > width })
+		if tooLong || !slices.Equal(strings.Fields(text), strings.Fields(piped)) {
+			t.Fatalf("in %d columns:\n%s", width, text)
 		}
 	}
 }

@@ -43,6 +43,9 @@ func (c *Client) receive(dec *gob.Decoder) {
 		}
 		c.mu.Lock()
 		w, wanted := c.waiting[f.ID]
+		if f.Progress == nil {
+			delete(c.waiting, f.ID) // there is room for one reply
+		}
 		c.mu.Unlock()
 		if wanted && f.Progress == nil {
 			w.reply <- f

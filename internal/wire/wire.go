@@ -74,7 +74,9 @@ func (f *failure) err() error {
 	}
 	err := errors.New(f.Text)
 	for _, i := range f.Kinds {
-		err = fault.As(kinds[i], err)
+		if 0 <= i && i < len(kinds) { // a later agent may know more
+			err = fault.As(kinds[i], err)
+		}
 	}
 	return err
 }

@@ -70,13 +70,9 @@ func newApp(t *testing.T, e *testbed.Engine) *app {
 
 // connect gives the app a proxy of its own.
 func (a *app) connect() {
-	path := filepath.Join(a.Home, rand.Text()[:4]+".sock")
-	listener, err := net.Listen("unix", path)
-	a.must(err)
-	x := &proxy{engine: strings.TrimPrefix(a.Engine.Host(), "unix://"), subject: a.subject}
-	a.t.Cleanup(func() { _ = listener.Close(); x.hangUp() })
-	go x.serve(listener)
-	a.proxy, a.Project = x, a.WithEnv("DOCKER_HOST", "unix://"+path)
+	x := &proxy{subject: a.subject}
+	x.Link = testbed.NewLink(a.t, a.Engine, filepath.Join(a.Home, rand.Text()[:4]+".sock"), x.watch)
+	a.proxy, a.Project = x, a.WithEnv("DOCKER_HOST", x.Host)
 }
 
 // deployed returns an app that is up, with data.
@@ -89,9 +85,7 @@ func deployed(t *testing.T, e *testbed.Engine) *app {
 
 func (a *app) must(err error) {
 	a.t.Helper()
-	if err != nil {
-		a.t.Fatal(err)
-	}
+	testbed.Must(a.t, err)
 }
 
 func (a *app) nextVersion() {

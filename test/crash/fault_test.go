@@ -65,7 +65,7 @@ func TestLostConnection(t *testing.T) {
 	t.Parallel()
 	a := deployed(t, testbed.Borrow(t))
 	a.redeploys([]moment{call("stop db"), call("create db"), step("created"), step("committed")}, func(at moment, command held) {
-		a.proxy.hangUp()
+		a.proxy.Cut()
 		wantUncertain(at, command.resume())
 		a.proxy.reset(nil)
 	})

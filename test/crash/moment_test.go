@@ -2,10 +2,8 @@ package crash
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"syscall"
 
 	"github.com/holdfast/holdfast/internal/testbed"
@@ -23,7 +21,11 @@ func step(name string) moment { return moment{name: name, nth: 1} }
 func call(name string) moment { return moment{name: name, nth: 1, call: true} }
 
 func (m moment) String() string {
-	return fmt.Sprintf("%s %q #%d", map[bool]string{false: "step", true: "call"}[m.call], m.name, m.nth)
+	kind := "step"
+	if m.call {
+		kind = "call"
+	}
+	return fmt.Sprintf("%s %q #%d", kind, m.name, m.nth)
 }
 
 // last is the moment of the last of the names.
@@ -68,25 +70,20 @@ type held struct {
 // hold starts a command, and returns once it has come to the moment.
 func (a *app) hold(at moment, args ...string) held {
 	a.t.Helper()
-	a.t.Logf("======== %v at %v", args, at)
-	args = append(slices.Clone(args), "--verbose")
-	if at.call {
-		t := &trap{moment: at, released: make(chan struct{})}
-		a.proxy.reset(t)
-		command := a.StartHoldfast(args...)
-		testbed.Eventually(a.t, at.String(), func() bool { return t.sprung.Load() || !command.Running() })
-		if !t.sprung.Load() {
-			a.t.Fatalf("never came to %v, only to %q:\n%v", at, a.proxy.seen(), command.Wait())
-		}
-		return held{command, func() { close(t.released) }}
+	if !at.call {
+		a.proxy.reset(nil)
+		command := a.HoldNth(at.name, at.nth, args...)
+		return held{command, func() { command.Signal(syscall.SIGUSR1) }}
 	}
-	self, err := os.Executable()
-	a.must(err)
-	a.proxy.reset(nil)
-	command := a.WithEnv(holdStep, at.name).WithEnv(holdNth, strconv.Itoa(at.nth)).
-		WithEnv("HOLDFAST_AGENT", testbed.Path(a.t, "bin/holdfast-agent")).Start(self, args...)
-	command.Await(heldLine)
-	return held{command, func() { command.Signal(syscall.SIGUSR1) }}
+	a.t.Logf("======== %v at %v", args, at)
+	t := &trap{moment: at, released: make(chan struct{})}
+	a.proxy.reset(t)
+	command := a.StartHoldfast(append(slices.Clone(args), "--verbose")...)
+	testbed.Eventually(a.t, at.String(), func() bool { return t.sprung.Load() || !command.Running() })
+	if !t.sprung.Load() {
+		a.t.Fatalf("never came to %v, only to %q:\n%v", at, a.proxy.seen(), command.Wait())
+	}
+	return held{command, func() { close(t.released) }}
 }
 
 // resume lets the command go on to its end.

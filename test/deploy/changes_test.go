@@ -36,7 +36,7 @@ func TestServiceNamesAndFlagsChooseWhatIsReplaced(t *testing.T) {
 		  web: {build: {context: web, network: none}, network_mode: none, environment: [REV], depends_on: [db]}
 		  debug: {image: localhost/busybox, network_mode: none, profiles: [debug]}
 		`
-	p := shop(t, common+"  cron: {image: localhost/busybox, network_mode: none}\nvolumes: {data: {}}")
+	p := testbed.ParallelProject(t, "shop", common+"  cron: {image: localhost/busybox, network_mode: none}\nvolumes: {data: {}}")
 	p.Write("web/Dockerfile", "FROM localhost/busybox\nENV BUILD=1\nCMD echo web is up; exec idle")
 	upReplaces(t, p, "shop-db-1 shop-web-1", "web")
 	token := p.PutToken("db", "/data")
@@ -61,7 +61,7 @@ func TestServiceNamesAndFlagsChooseWhatIsReplaced(t *testing.T) {
 }
 
 func TestEachReplicaKeepsItsOwnData(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app: {image: localhost/busybox, network_mode: none, volumes: [/own], deploy: {replicas: 3}}`)
 	want := func(replicas ...int) {
@@ -94,7 +94,7 @@ func TestEachReplicaKeepsItsOwnData(t *testing.T) {
 }
 
 func TestHooksRunOnceForEachStartAndStop(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app:
 		    image: localhost/busybox
@@ -113,7 +113,7 @@ func TestHooksRunOnceForEachStartAndStop(t *testing.T) {
 }
 
 func TestChangedNetworkIsMadeAnew(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app: {image: localhost/busybox, volumes: [data:/data]}
 		  peer: {image: localhost/busybox}
@@ -139,7 +139,7 @@ func TestChangedNetworkIsMadeAnew(t *testing.T) {
 }
 
 func TestChangedInlineConfigOrSecretIsDeployedAndRolledBack(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  db: {image: localhost/busybox, network_mode: none, volumes: [data:/data]}
 		  web: {image: localhost/busybox, network_mode: none, configs: [motd]}
@@ -161,7 +161,7 @@ func TestChangedInlineConfigOrSecretIsDeployedAndRolledBack(t *testing.T) {
 }
 
 func TestDependentsGoDownTooAndComeBackAlone(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  main: {image: localhost/app, network_mode: none, volumes: [data:/data]}
 		  side: {image: localhost/busybox, network_mode: "service:main", volumes_from: [main], environment: [REV]}
@@ -182,7 +182,7 @@ func TestAJobMayInheritAHealthCheck(t *testing.T) {
 	const job = `
 		services:
 		  job: {image: localhost/server, network_mode: none, command: ["true"]%s}`
-	p := shop(t, fmt.Sprintf(job, ""))
+	p := testbed.ParallelProject(t, "shop", fmt.Sprintf(job, ""))
 	p.Engine.Derive("localhost/server", "HEALTHCHECK CMD false")
 	p.Holdfast("up").OK()
 	p.Write("compose.yaml", fmt.Sprintf(job, `, healthcheck: {test: [CMD, "false"]}`))

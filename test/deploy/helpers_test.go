@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/fault"
-	"github.com/holdfast/holdfast/internal/receipt"
 	"github.com/holdfast/holdfast/internal/testbed"
 )
 
@@ -20,25 +19,10 @@ const oneVolume = `
 	  app: {image: localhost/busybox, network_mode: none, volumes: [data:/data]}
 	volumes: {data: {}}`
 
-// shop makes the test a parallel one, and gives it a project on an engine of its own.
-func shop(t *testing.T, compose string) *testbed.Project {
-	t.Helper()
-	t.Parallel()
-	p := testbed.Borrow(t).Project("shop")
-	p.Write("compose.yaml", compose)
-	return p
-}
-
-// report runs Holdfast with --json, and asserts its exit status.
-func report(p *testbed.Project, status int, args ...string) (r receipt.Receipt) {
-	p.Holdfast(append(args, "--json")...).Exits(status).JSON(&r)
-	return r
-}
-
 // refusal asserts that a command refuses, and says all that a refusal must.
 func refusal(t *testing.T, p *testbed.Project, code fault.Code, subject string, args ...string) {
 	t.Helper()
-	all := report(p, 3, args...).Refusals
+	all := p.Report(3, args...).Refusals
 	i := slices.IndexFunc(all, func(r fault.Refusal) bool { return r.Code == code && r.Subject == subject })
 	if i < 0 {
 		t.Fatalf("holdfast %v: no refusal %s of %s among %+v", args, code, subject, all)

@@ -12,7 +12,7 @@ import (
 )
 
 func TestFailuresLeaveNothingHalfMade(t *testing.T) {
-	p := shop(t, oneVolume)
+	p := testbed.ParallelProject(t, "shop", oneVolume)
 	p.Write("broken.yaml", "services: {app: [")
 	p.Write("unknown.yaml", "services: {app: {imaeg: x}}")
 	p.Write("never.yaml", "services: {app: {image: localhost/absent, pull_policy: never}}")
@@ -57,7 +57,7 @@ func TestFailuresLeaveNothingHalfMade(t *testing.T) {
 }
 
 func TestPlanAndStatusChangeNothing(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app: {image: "${IMAGE:-localhost/busybox}", volumes: [data:/data, ./files:/files]}
 		volumes: {data: {}}`)
@@ -65,7 +65,7 @@ func TestPlanAndStatusChangeNothing(t *testing.T) {
 		t.Helper()
 		untouched(t, p, func() {
 			var actions []string
-			r := report(p, 0, "plan")
+			r := p.Report(0, "plan")
 			for _, s := range r.Services {
 				actions = append(actions, s.Action)
 			}
@@ -87,7 +87,7 @@ func TestPlanAndStatusChangeNothing(t *testing.T) {
 }
 
 func TestPlanAndStatusSettleNothingThatWasCutShort(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app:
 		    image: localhost/busybox
@@ -107,7 +107,7 @@ func TestPlanAndStatusSettleNothingThatWasCutShort(t *testing.T) {
 }
 
 func TestEveryCommandHasHelp(t *testing.T) {
-	p := shop(t, oneVolume)
+	p := testbed.ParallelProject(t, "shop", oneVolume)
 	p.Setenv("DOCKER_HOST", "unix://"+p.Path("no.sock"))
 	p.Holdfast("--help").OK("Exit status", "HOLDFAST_VAULT")
 	for command, flag := range map[string]string{"plan": "--build", "up": "--force-recreate", "down": "--volumes", "status": "--json", "adopt": "--as"} {
@@ -117,7 +117,7 @@ func TestEveryCommandHasHelp(t *testing.T) {
 
 func TestSecretsStayInTheJournal(t *testing.T) {
 	const secret = "correct-horse-battery"
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app:
 		    image: localhost/busybox

@@ -133,7 +133,7 @@ func TestUnchangedProjectsWorkAsUnderCompose(t *testing.T) {
 	t.Parallel()
 	for name, c := range parityCases {
 		t.Run(name, func(t *testing.T) {
-			p := shop(t, c.files["compose.yaml"])
+			p := testbed.ParallelProject(t, "shop", c.files["compose.yaml"])
 			for file, text := range c.files {
 				p.Write(file, text)
 			}
@@ -145,8 +145,8 @@ func TestUnchangedProjectsWorkAsUnderCompose(t *testing.T) {
 			settled := func(when string) {
 				t.Helper()
 				equal(t, "the project "+when, c.portrait(t, p), plain)
-				before, generation := containerIDs(p), report(p, 0, with("status")...).Generation
-				if r := report(p, 0, with("up")...); r.RestorePoint != nil || !c.oneShot && (r.Changed || r.Generation != generation) {
+				before, generation := containerIDs(p), p.Report(0, with("status")...).Generation
+				if r := p.Report(0, with("up")...); r.RestorePoint != nil || !c.oneShot && (r.Changed || r.Generation != generation) {
 					t.Errorf("a second up %s was no no-op: %+v", when, r)
 				}
 				equal(t, "containers after a second up "+when, containerIDs(p), before)

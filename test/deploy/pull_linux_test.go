@@ -106,7 +106,7 @@ func (r *registry) unasked(t *testing.T, act func()) {
 }
 
 func TestPullsFollowThePolicyAndComeAfterRefusals(t *testing.T) {
-	p := shop(t, strings.Replace(oneVolume, testbed.Busybox, "$IMAGE", 1))
+	p := testbed.ParallelProject(t, "shop", strings.Replace(oneVolume, testbed.Busybox, "$IMAGE", 1))
 	r := startRegistry(t, p)
 	p.Setenv("IMAGE", r.image)
 	r.publish("1")

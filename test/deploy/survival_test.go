@@ -72,11 +72,11 @@ func TestCommittedRowsSurviveEachAct(t *testing.T) {
 		equal(t, "PostgreSQL after "+act.name, p.Postgres("db", sql), want)
 		equal(t, "SQLite after "+act.name, p.SQLite("app", "/data/shop.db", sql), want)
 	}
-	report(p, 0, "status")
+	p.Report(0, "status")
 }
 
 func TestRacingFirstDeploysMakeOneVolumeAndOneEnrollment(t *testing.T) {
-	p := shop(t, oneVolume)
+	p := testbed.ParallelProject(t, "shop", oneVolume)
 	var racers []*testbed.Process
 	for range 16 {
 		racers = append(racers, p.StartHoldfast("up", "--verbose", "--lock-timeout", "10m"))
@@ -91,7 +91,7 @@ func TestRacingFirstDeploysMakeOneVolumeAndOneEnrollment(t *testing.T) {
 		}
 	}
 	equal(t, "volumes", appVolumes(p), "shop_data")
-	if r := report(p, 0, "status"); r.Generation != 1 || len(r.Volumes) != 1 || r.Volumes[0].State != "ok" {
+	if r := p.Report(0, "status"); r.Generation != 1 || len(r.Volumes) != 1 || r.Volumes[0].State != "ok" {
 		t.Errorf("status: %+v", r)
 	}
 	if all := p.Docker("ps", "-aq").Fields(); len(all) != 2 {
@@ -103,7 +103,7 @@ func TestRacingFirstDeploysMakeOneVolumeAndOneEnrollment(t *testing.T) {
 }
 
 func TestKeeperPinsVolumesWhileTheAppIsDown(t *testing.T) {
-	p := shop(t, oneVolume)
+	p := testbed.ParallelProject(t, "shop", oneVolume)
 	p.Holdfast("up").OK()
 	token := p.PutToken("app", "/data")
 	p.Holdfast("down").OK()
@@ -114,10 +114,10 @@ func TestKeeperPinsVolumesWhileTheAppIsDown(t *testing.T) {
 	equal(t, "volumes", appVolumes(p), "shop_data")
 
 	p.Docker(append([]string{"rm", "-fv"}, p.Docker("ps", "-aq").Fields()...)...).OK()
-	untouched(t, p, func() { equal(t, "state without a keeper", report(p, 0, "status").Volumes[0].State, "unpinned") })
+	untouched(t, p, func() { equal(t, "state without a keeper", p.Report(0, "status").Volumes[0].State, "unpinned") })
 	p.Holdfast("up").OK()
 	p.WantToken("app", "/data", token)
-	equal(t, "state", report(p, 0, "status").Volumes[0].State, "ok")
+	equal(t, "state", p.Report(0, "status").Volumes[0].State, "ok")
 }
 
 func TestOneAbsentDiskUnpinsNothing(t *testing.T) {

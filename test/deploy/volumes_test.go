@@ -6,10 +6,11 @@ import (
 	"testing"
 
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/testbed"
 )
 
 func TestBadAndClashingNamesAreBadInput(t *testing.T) {
-	p := shop(t, oneVolume)
+	p := testbed.ParallelProject(t, "shop", oneVolume)
 	p.Write("disk/file", "")
 	bound := "{driver_opts: {type: none, o: bind, device: " + p.Path("disk") + "}}"
 	untouched(t, p, func() {
@@ -32,7 +33,7 @@ func TestBadAndClashingNamesAreBadInput(t *testing.T) {
 }
 
 func TestNewVolumeIsSeededOnce(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app:
 		    image: localhost/app
@@ -58,7 +59,7 @@ func TestNewVolumeIsSeededOnce(t *testing.T) {
 
 // Each of these projects has an image to build, which no refusal may wait for.
 func TestEnrollmentRefusalsComeBeforeAnyBuild(t *testing.T) {
-	p := shop(t, oneVolume)
+	p := testbed.ParallelProject(t, "shop", oneVolume)
 	p.Write("Dockerfile", "FROM localhost/busybox\nENV BUILT=1")
 	p.Write("build.yaml", "services: {extra: {build: ., network_mode: none}}")
 	refuses := func(code fault.Code) {
@@ -89,7 +90,7 @@ func TestEnrollmentRefusalsComeBeforeAnyBuild(t *testing.T) {
 }
 
 func TestDeclaredVolumeHasOneOwner(t *testing.T) {
-	p := shop(t, strings.Replace(oneVolume, "data: {}", "data: {name: Kept.As-Written}", 1))
+	p := testbed.ParallelProject(t, "shop", strings.Replace(oneVolume, "data: {}", "data: {name: Kept.As-Written}", 1))
 	p.Holdfast("up").OK()
 	equal(t, "volumes", appVolumes(p), "Kept.As-Written")
 	other := p.Engine.Project("blog")
@@ -102,7 +103,7 @@ func TestDeclaredVolumeHasOneOwner(t *testing.T) {
 }
 
 func TestDownVolumesRetiresOnlyDerivedOnes(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app:
 		    image: localhost/busybox
@@ -117,7 +118,7 @@ func TestDownVolumesRetiresOnlyDerivedOnes(t *testing.T) {
 	replaces(t, p, "", func() { p.Holdfast("down", "--volumes").Exits(3, "shop_data", "--yes") })
 	equal(t, "volumes without consent", appVolumes(p), volumes)
 
-	r := report(p, 0, "down", "--volumes", "--yes")
+	r := p.Report(0, "down", "--volumes", "--yes")
 	equal(t, "skipped_volumes", sorted(r.SkippedVolumes), "kept shop_spelt theirs")
 	equal(t, "retired_volumes and skipped_volumes", sorted(append(r.RetiredVolumes, r.SkippedVolumes...)), volumes)
 	equal(t, "volumes", appVolumes(p), "kept shop_spelt theirs")
@@ -130,7 +131,7 @@ func TestDownVolumesRetiresOnlyDerivedOnes(t *testing.T) {
 }
 
 func TestAdoptTakesOverARunningProject(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app: {image: localhost/app, volumes: [data:/named, /anonymous, ./files:/bind]}
 		  web: {image: localhost/busybox}
@@ -145,16 +146,16 @@ func TestAdoptTakesOverARunningProject(t *testing.T) {
 		t.Fatal(err)
 	}
 	untouched(t, p, func() {
-		equal(t, "state", report(p, 0, "status").State, "unmanaged")
+		equal(t, "state", p.Report(0, "status").State, "unmanaged")
 		refusal(t, p, fault.NotEnrolled, "shop_data", "up")
 	})
 	const started = "{{.Id}} {{.State.StartedAt}}"
 	before := p.Docker("inspect", "-f", started, "shop-app-1", "shop-web-1").Text()
-	if r := report(p, 0, "adopt"); len(r.Volumes) != 4 {
+	if r := p.Report(0, "adopt"); len(r.Volumes) != 4 {
 		t.Fatalf("adopted %+v", r.Volumes)
 	}
 	p.Docker("inspect", "-f", started, "shop-app-1", "shop-web-1").Prints(before)
-	if report(p, 0, "adopt").Changed {
+	if p.Report(0, "adopt").Changed {
 		t.Error("a second adopt changed something")
 	}
 
@@ -170,7 +171,7 @@ func TestAdoptTakesOverARunningProject(t *testing.T) {
 }
 
 func TestVaultCanBePutElsewhere(t *testing.T) {
-	p := shop(t, oneVolume)
+	p := testbed.ParallelProject(t, "shop", oneVolume)
 	vault := p.Home + "/disk/vault"
 	p.WithEnv("HOLDFAST_VAULT", "relative").Holdfast("up").Exits(2, "HOLDFAST_VAULT")
 	p.WithEnv("HOLDFAST_VAULT", vault).Holdfast("up").OK()
@@ -179,12 +180,12 @@ func TestVaultCanBePutElsewhere(t *testing.T) {
 
 	// The engine tells every client where it is.
 	stranger := p.WithEnv("XDG_STATE_HOME", p.Home+"/other")
-	equal(t, "vault", report(stranger, 0, "status").Vault, vault)
+	equal(t, "vault", stranger.Report(0, "status").Vault, vault)
 	refusal(t, p.WithEnv("HOLDFAST_VAULT", vault+"2"), fault.VaultChanged, vault+"2", "up")
 	p.Holdfast("down").OK()
 	prune(p, "system", "prune", "--volumes")
 	stranger = p.WithEnv("XDG_STATE_HOME", p.Home+"/third")
-	equal(t, "vault after a prune", report(stranger, 0, "status").Vault, vault)
+	equal(t, "vault after a prune", stranger.Report(0, "status").Vault, vault)
 
 	if err := os.Rename(vault, vault+"2"); err != nil {
 		t.Fatal(err)
@@ -192,5 +193,5 @@ func TestVaultCanBePutElsewhere(t *testing.T) {
 	refusal(t, p, fault.VaultChanged, vault, "up")
 	p.WithEnv("HOLDFAST_VAULT", vault+"2").Holdfast("up").OK()
 	p.WantToken("app", "/data", token)
-	equal(t, "vault after a move", report(p, 0, "status").Vault, vault+"2")
+	equal(t, "vault after a move", p.Report(0, "status").Vault, vault+"2")
 }

@@ -20,9 +20,7 @@ func service(image string) string {
 }
 
 func examine(p *testbed.Project, flags ...string) []receipt.Finding {
-	var r receipt.Receipt
-	p.Holdfast(append([]string{"doctor", "--json"}, flags...)...).OK().JSON(&r)
-	return r.Findings
+	return p.Report(0, append([]string{"doctor"}, flags...)...).Findings
 }
 
 // want asserts the risk and code of every finding, in order.

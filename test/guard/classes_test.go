@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/agent"
 	"github.com/holdfast/holdfast/internal/plan"
+	"github.com/holdfast/holdfast/internal/testbed"
 )
 
 func TestEachClassIsTreatedAsItsOwn(t *testing.T) {
@@ -38,13 +39,13 @@ func TestEachClassIsTreatedAsItsOwn(t *testing.T) {
 	p.Run("sh", "-ec", "git init -q; git add uploads src conf").OK()
 	listen := func() net.Listener {
 		socket, err := net.Listen("unix", p.Path("control"))
-		must(t, err)
+		testbed.Must(t, err)
 		t.Cleanup(func() { _ = socket.Close() })
 		return socket
 	}
 	socket := listen()
 
-	wantClasses(t, report(p, "up"), map[string]plan.Class{
+	wantClasses(t, p.Report(0, "up"), map[string]plan.Class{
 		"/data": plan.Data, "/uploads": plan.Data, "/src": plan.Code, "/conf": plan.Input,
 		"/media": plan.Bulk, "/cache": plan.Ephemeral, "/control": plan.System,
 	})
@@ -59,7 +60,7 @@ func TestEachClassIsTreatedAsItsOwn(t *testing.T) {
 	p.Sh("app", "for d in "+paths+"; do echo $d $(cat $d/age); done").Prints("/data old\n/uploads old\n/src new\n/media new\n/cache new")
 
 	// What is not guarded may be new at each start.
-	must(t, socket.Close())
+	testbed.Must(t, socket.Close())
 	listen()
 	swap(t, p.Path("cache"))
 	p.Holdfast("up", "--force-recreate").OK()
@@ -89,7 +90,7 @@ func TestChoiceCanChangeLater(t *testing.T) {
 	token := p.PutToken("app", "/data")
 	for _, class := range []plan.Class{plan.Bulk, plan.Ephemeral, plan.Data} {
 		p.Setenv("CLASS", string(class))
-		wantClasses(t, report(p, "up"), map[string]plan.Class{"/data": class})
+		wantClasses(t, p.Report(0, "up"), map[string]plan.Class{"/data": class})
 		p.WantToken("app", "/data", token)
 	}
 }
@@ -145,11 +146,11 @@ func TestBindWithoutExtendedAttributes(t *testing.T) {
 	p.Run("mkdir", "-p", "share/data", "server/data").OK()
 	mount := func() (unmount func()) {
 		root, err := fs.NewLoopbackRoot(p.Path("server"))
-		must(t, err)
+		testbed.Must(t, err)
 		server, err := fs.Mount(p.Path("share"), root, &fs.Options{
 			MountOptions: fuse.MountOptions{DirectMountStrict: true, AllowOther: true, DisableXAttrs: true},
 		})
-		must(t, err)
+		testbed.Must(t, err)
 		return func() {
 			p.Run("umount", "--lazy", "share").OK()
 			go server.Wait()
@@ -184,22 +185,22 @@ func TestOnlyALargeStrangerBecomesBulk(t *testing.T) {
 		cd disk; mkdir films db holes grows chosen; sqlite3 db/app.db 'create table t(x)'; truncate -s 50G holes/file`).OK()
 	fill := func(dir string) {
 		file, err := os.Create(p.Path("disk/" + dir + "/large"))
-		must(t, err)
-		must(t, unix.Fallocate(int(file.Fd()), 0, 0, agent.BulkBytes+1<<20))
-		must(t, file.Close())
+		testbed.Must(t, err)
+		testbed.Must(t, unix.Fallocate(int(file.Fd()), 0, 0, agent.BulkBytes+1<<20))
+		testbed.Must(t, file.Close())
 	}
 	fill("films")
 	fill("db")
 	fill("chosen")
 	classes := map[string]plan.Class{"/films": plan.Bulk, "/db": plan.Data, "/holes": plan.Data, "/grows": plan.Data, "/chosen": plan.Data}
 	for _, command := range []string{"plan", "up"} {
-		r := report(p, command)
+		r := p.Report(0, command)
 		wantClasses(t, r, classes)
 		if !slices.ContainsFunc(r.Notes, func(note string) bool { return strings.Contains(note, "films is bulk") }) {
 			t.Errorf("%s does not say what is bulk: %q", command, r.Notes)
 		}
 	}
 	fill("grows")
-	wantClasses(t, report(p, "plan"), classes)
+	wantClasses(t, p.Report(0, "plan"), classes)
 	p.Holdfast("status").OK("films is bulk")
 }

@@ -24,19 +24,6 @@ func project(t *testing.T, compose string) *testbed.Project {
 	return p
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-// report runs a command, which must succeed, and returns its receipt.
-func report(p *testbed.Project, args ...string) (r receipt.Receipt) {
-	p.Holdfast(append(args, "--json")...).OK().JSON(&r)
-	return r
-}
-
 // at returns the volume that a service has at a path, or the zero one.
 func at(r receipt.Receipt, service, target string) receipt.Volume {
 	for _, v := range r.Volumes {
@@ -60,11 +47,11 @@ func wantClasses(t *testing.T, r receipt.Receipt, classes map[string]plan.Class)
 // swap puts an empty folder in the place of one, and returns the way back.
 func swap(t *testing.T, dir string) (undo func()) {
 	t.Helper()
-	must(t, os.Rename(dir, dir+".away"))
-	must(t, os.Mkdir(dir, 0o755))
+	testbed.Must(t, os.Rename(dir, dir+".away"))
+	testbed.Must(t, os.Mkdir(dir, 0o755))
 	return func() {
-		must(t, os.RemoveAll(dir))
-		must(t, os.Rename(dir+".away", dir))
+		testbed.Must(t, os.RemoveAll(dir))
+		testbed.Must(t, os.Rename(dir+".away", dir))
 	}
 }
 

@@ -85,8 +85,8 @@ func TestGuardNeedsNothingOfItsContainer(t *testing.T) {
 	p.Engine.Derive("bare", "FROM scratch", "COPY --from=localhost/busybox /bin/sleep /sleep", `CMD ["/sleep", "600"]`)
 	p.Engine.Derive("linked", "RUN mkdir /real && ln -s /real /data")
 	// None of the confined services may read the folder.
-	must(t, os.Mkdir(p.Path("data"), 0o700))
-	must(t, os.Chown(p.Path("data"), 99, 99))
+	testbed.Must(t, os.Mkdir(p.Path("data"), 0o700))
+	testbed.Must(t, os.Chown(p.Path("data"), 99, 99))
 	p.Holdfast("up").OK()
 	p.Compose("stop").OK()
 
@@ -129,6 +129,21 @@ func TestSupersededOrUnmountedContainerDoesNotStart(t *testing.T) {
 
 	p.WithEnv("VERSION", "2").Holdfast("up").OK()
 	runCopy("shop_data:/data").Exits(guard.ExitRefused, "superseded")
+}
+
+func TestNothingIsWrittenToAStandIn(t *testing.T) {
+	p := project(t, `
+		services:
+		  app: {<<: *quick, volumes: [./data:/data], command: [sh, -c, "mkdir /once && exec idle; echo afresh >/data/token"]}`)
+	p.Holdfast("up").OK()
+	p.PutToken("app", "/data")
+	p.Compose("stop").OK()
+	p.Run("sh", "-ec", "mv data away; mkdir data").OK()
+	started := p.Docker("start", "--attach", "shop-app-1")
+	if written := p.Run("ls", "data").Text(); written != "" {
+		t.Fatalf("the app ran on other storage, and wrote %s", written)
+	}
+	started.Exits(guard.ExitRefused, "other storage")
 }
 
 func TestEmptiedDatabaseDoesNotStart(t *testing.T) {

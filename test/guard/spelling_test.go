@@ -52,7 +52,7 @@ func TestFilesAreReadAsEditorsSaveThem(t *testing.T) {
 	} {
 		p.Write("compose.yaml", files[0])
 		p.Write(".env", files[1])
-		r := report(p, "plan")
+		r := p.Report(0, "plan")
 		wantClasses(t, r, map[string]plan.Class{"/db": plan.Data, "/films": plan.Bulk})
 		if r.Project != "cafe" || r.Services[0].Action != "keep" || at(r, "app", "/db").Origin != plan.Declared || at(r, "app", "/files").Name != p.Path("données") {
 			t.Errorf("%s is read as %+v", name, r)

@@ -31,7 +31,7 @@ func wantSigned(p *testbed.Project) {
 
 func TestUnnamedVolumesStayWithTheirReplica(t *testing.T) {
 	p := replicated(t)
-	wantClasses(t, report(p, "up"), map[string]plan.Class{"/anonymous": plan.Data, "/declared": plan.Data})
+	wantClasses(t, p.Report(0, "up"), map[string]plan.Class{"/anonymous": plan.Data, "/declared": plan.Data})
 	sign(p)
 	p.Holdfast("up", "--scale", "app=1", "--force-recreate").OK()
 	p.Holdfast("down").OK()

@@ -25,14 +25,14 @@ func TestDevRunsBesideMainAndInEachWorktree(t *testing.T) {
 		  sidecar: {image: localhost/busybox, network_mode: "container:front", depends_on: [web]}
 		networks: {lan: {name: office, ipam: {config: [subnet: 10.77.0.0/24]}}}
 		volumes: {data: {}}`
-	p := shop(t, compose)
+	p := testbed.ParallelProject(t, "shop", compose)
 	p.Write("Dockerfile", "FROM localhost/busybox\n")
 	p.Holdfast("up").OK()
 	precious := p.PutToken("web", "/data")
 	unchanged, image := mainAsItIs(t, p, p.Engine.VolumeDir("shop_data")), p.Docker("images", "-q", "shop-web").Text()
 
 	p.Write("Dockerfile", "FROM localhost/busybox\nENV EDITED=1\n")
-	up := report(p, 0, "dev", "up", "--build")
+	up := p.Report(0, "dev", "up", "--build")
 	dev := in(p, up.Project)
 	dev.WantToken("web", "/data", "")
 	token := dev.PutToken("web", "/data")
@@ -48,7 +48,7 @@ func TestDevRunsBesideMainAndInEachWorktree(t *testing.T) {
 	other := p.In("../worktree/shop")
 	other.Write("compose.yaml", compose)
 	other.Write("Dockerfile", "FROM localhost/busybox\n")
-	in(p, report(other, 0, "dev", "up", "web").Project).WantToken("web", "/data", "")
+	in(p, other.Report(0, "dev", "up", "web").Project).WantToken("web", "/data", "")
 	other.Holdfast("dev", "down", "--volumes", "--yes").OK()
 
 	p.Holdfast("--lineage", "dev", "snapshot").OK()
@@ -60,7 +60,7 @@ func TestDevRunsBesideMainAndInEachWorktree(t *testing.T) {
 }
 
 func TestALineageIsKeptFromMainsStorage(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app: {image: localhost/busybox, network_mode: none, volumes: [named:/named, ./files:/files]}
 		volumes: {named: {name: precious}}`)
@@ -82,7 +82,7 @@ func TestALineageIsKeptFromMainsStorage(t *testing.T) {
 	other.Run("sh", "-c", `ln -s "$1" around && ln -s "$2" volume`, "sh", p.Path("."), p.Engine.VolumeDir("precious")).OK()
 	other.Holdfast("-p", "shop", "dev", "up").Exits(3, p.Path("files")+", of project shop", "volume precious, of project shop")
 
-	in(p, report(p, 0, "dev", "up", "--allow-declared-volumes").Project).WantToken("app", "/named", token)
+	in(p, p.Report(0, "dev", "up", "--allow-declared-volumes").Project).WantToken("app", "/named", token)
 	p.Holdfast("--lineage", "dev", "snapshot").OK()
 	p.Holdfast("dev", "down", "--volumes", "--yes").OK()
 	p.Holdfast("--lineage", "dev", "rollback", "--yes").Exits(3, p.Path("files"), "rollback --yes --allow-declared-volumes")
@@ -107,7 +107,7 @@ const everyKind = `
 	volumes: {named: {name: precious}, outside: {external: true}}`
 
 func TestACloneHasAllOfMainsDataAndReachesNone(t *testing.T) {
-	p := shop(t, everyKind)
+	p := testbed.ParallelProject(t, "shop", everyKind)
 	p.Engine.Derive("app", "VOLUME /image")
 	p.Write("one.txt", "main\n")
 	p.Write("api.sock", "")
@@ -125,7 +125,7 @@ func TestACloneHasAllOfMainsDataAndReachesNone(t *testing.T) {
 	later := p.PutToken("app", "/named")
 	unchanged := mainAsItIs(t, p, p.Path("files"), p.Path("one.txt"), p.Engine.VolumeDir("precious"), p.Engine.VolumeDir("outside"))
 
-	up := report(p, 0, "dev", "up", "--clone", "early")
+	up := p.Report(0, "dev", "up", "--clone", "early")
 	dev := in(p, up.Project)
 	for dir, token := range tokens {
 		dev.WantToken("app", dir, token)

@@ -9,19 +9,6 @@ import (
 	"github.com/holdfast/holdfast/internal/testbed"
 )
 
-func shop(t *testing.T, compose string) *testbed.Project {
-	t.Helper()
-	t.Parallel()
-	p := testbed.Borrow(t).Project("shop")
-	p.Write("compose.yaml", compose)
-	return p
-}
-
-func report(p *testbed.Project, status int, args ...string) (r receipt.Receipt) {
-	p.Holdfast(append(args, "--json")...).Exits(status).JSON(&r)
-	return r
-}
-
 // in returns the same user, whose plain Compose commands mean a lineage's containers.
 func in(p *testbed.Project, project string) *testbed.Project {
 	return p.WithEnv("COMPOSE_PROJECT_NAME", project)

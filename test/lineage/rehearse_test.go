@@ -27,7 +27,7 @@ func migration(sql string) string {
 }
 
 func TestAFailingMigrationIsCaughtWhileMainServes(t *testing.T) {
-	p := shop(t, migrating)
+	p := testbed.ParallelProject(t, "shop", migrating)
 	p.Write("Dockerfile", migration("create table if not exists users (email text)"))
 	p.Holdfast("up").OK()
 	p.Docker("wait", p.Container("migrate")).Prints("0")
@@ -39,7 +39,7 @@ func TestAFailingMigrationIsCaughtWhileMainServes(t *testing.T) {
 
 	// It would pass on an empty database, or if nobody waited for it.
 	p.Write("Dockerfile", migration("select pg_sleep(1); create unique index on users (email)"))
-	failed := report(p, 1, "up", "--build", "--rehearse", "--rollback-on-failure")
+	failed := p.Report(1, "up", "--build", "--rehearse", "--rollback-on-failure")
 	if logs := strings.Join(failed.Logs, "\n"); !strings.Contains(logs, "duplicated") || failed.Rehearsal.Passed || failed.Changed {
 		t.Fatalf("the rehearsal is reported as %+v, with the logs %s", failed, logs)
 	}
@@ -50,7 +50,7 @@ func TestAFailingMigrationIsCaughtWhileMainServes(t *testing.T) {
 
 	p.Write("Dockerfile", migration("alter table users add column name text"))
 	const check = `test "$(docker compose exec -T db psql -qAt -U postgres -c 'update users set name = email' -c 'select count(name) from users')" = 2`
-	passed := report(p, 0, "up", "--build", "--rehearse", "--check", check)
+	passed := p.Report(0, "up", "--build", "--rehearse", "--check", check)
 	if len(passed.Changes) == 0 || passed.Changes[0].Modified == 0 || passed.Rehearsal.StartMillis == 0 {
 		t.Fatalf("the rehearsal is reported as %+v, with the changes %+v", passed.Rehearsal, passed.Changes)
 	}
@@ -63,7 +63,7 @@ func TestAFailingMigrationIsCaughtWhileMainServes(t *testing.T) {
 }
 
 func TestARehearsalIsClearedAwayHoweverItEnds(t *testing.T) {
-	p := shop(t, `
+	p := testbed.ParallelProject(t, "shop", `
 		services:
 		  app: {image: localhost/busybox, network_mode: none, volumes: [data:/data, ./files:/files, /scratch]}
 		  side: {image: localhost/busybox, network_mode: none, volumes: [./files/inner:/inner]}
@@ -87,7 +87,7 @@ func TestARehearsalIsClearedAwayHoweverItEnds(t *testing.T) {
 
 	// By another path the binds are still main's, and come from its restore point.
 	p.Run("ln", "-s", ".", "shop").OK()
-	linked := report(p, 0, "rehearse", "--keep", "-f", "shop/compose.yaml")
+	linked := p.Report(0, "rehearse", "--keep", "-f", "shop/compose.yaml")
 	if len(linked.Changes) != 4 {
 		t.Fatalf("want all four volumes compared with the point: %+v", linked.Changes)
 	}

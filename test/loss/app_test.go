@@ -65,9 +65,7 @@ func (a app) appendTo(file, text string) { a.Write(file, a.Read(file)+text) }
 // do runs a command that has to succeed.
 func (a app) do(args ...string) receipt.Receipt {
 	a.t.Helper()
-	var r receipt.Receipt
-	a.Holdfast(append(args, "--json")...).OK().JSON(&r)
-	return r
+	return a.Report(0, args...)
 }
 
 // seed deploys, and has service app write a token in a folder.

@@ -1,11 +1,15 @@
 package moving
 
 import (
+	"path/filepath"
 	"syscall"
 	"testing"
 
+	"github.com/holdfast/holdfast/internal/cli"
 	"github.com/holdfast/holdfast/internal/testbed"
 )
+
+func TestMain(m *testing.M) { testbed.Main(m.Run, cli.Run) }
 
 // apart starts an engine that has other storage at the project's folder, as another host would.
 func apart(t *testing.T, p *testbed.Project) *testbed.Project {
@@ -40,7 +44,7 @@ func TestMoveThereAndBack(t *testing.T) {
 	next.Run("rm", "-r", next.Engine.Dir+"/folder/files").OK()
 
 	old.WithEnv("HOLDFAST_PASSWORD", "any").Holdfast("push", "../copies", "--bulk").OK()
-	move := hold(t, old, "staged", "move", "--to", "next")
+	move := old.Hold("staged", "move", "--to", "next")
 	write(old, "late")
 	move.Signal(syscall.SIGUSR1)
 	move.Wait().OK("has moved to context next")
@@ -69,8 +73,8 @@ func TestAtMostOneSideRunsWhereverAMoveIsCut(t *testing.T) {
 	t.Parallel()
 	old := shop(testbed.NewEngine(t))
 	next := old.On(testbed.NewEngine(t)) // on one host, so ./files is the same folder
-	link := linkTo(t, next.Engine, next.Engine.Dir)
-	move := []string{"move", "--to", link.address}
+	link := testbed.NewLink(t, next.Engine, filepath.Join(next.Engine.Dir, "link.sock"), nil)
+	move := []string{"move", "--to", link.Host}
 	old.Holdfast("up").OK()
 
 	// Each move first settles what the one before it left.
@@ -78,7 +82,7 @@ func TestAtMostOneSideRunsWhereverAMoveIsCut(t *testing.T) {
 		if step != "stopped" {
 			write(old, step)
 		}
-		killAt(t, old, step, move...)
+		old.KillAt(step, move...)
 		containers(next).Prints("")
 		if step == "staged" {
 			next.Holdfast("up").Exits(3, "is being moved here")
@@ -87,38 +91,38 @@ func TestAtMostOneSideRunsWhereverAMoveIsCut(t *testing.T) {
 	old.Docker("start", "shop-app-1").OK()
 	testbed.Eventually(t, "the guard to refuse", func() bool { return old.Docker("logs", "shop-app-1").Says("being moved") })
 	for _, step := range []string{"delivered", "cleared"} {
-		killAt(t, old, step, move...)
+		old.KillAt(step, move...)
 		containers(next).Prints("")
 	}
-	link.set(false)
+	link.Cut()
 	old.Holdfast("snapshot").OK("undid")
 	containers(old).Prints(bothRunning)
 	wantWord(old, "barred")
 
 	t.Log("the link is cut while the app is stopped")
-	link.set(true)
+	link.Mend()
 	write(old, "cut")
-	cut := hold(t, old, "stopped", move...)
-	link.set(false)
+	cut := old.Hold("stopped", move...)
+	link.Cut()
 	cut.Signal(syscall.SIGUSR1)
 	cut.Wait().Exits(1, "stays on this engine")
 	containers(old).Prints(bothRunning)
 
 	t.Log("the link is cut once the old side has given the project up")
-	link.set(true)
-	cut = hold(t, old, "left", move...)
-	link.set(false)
+	link.Mend()
+	cut = old.Hold("left", move...)
+	link.Cut()
 	cut.Signal(syscall.SIGUSR1)
 	cut.Wait().Exits(4)
 	containers(old).Prints("")
 	old.Holdfast("move", "--cancel").Exits(3, "cannot be asked", "--force")
-	link.set(true)
+	link.Mend()
 	old.Holdfast("move", "--cancel").OK()
 	wantWord(old, "cut")
 
 	write(old, "last")
 	for _, step := range []string{"left", "arrived", "replacing"} {
-		killAt(t, old, step, move...)
+		old.KillAt(step, move...)
 		containers(old).Prints("")
 	}
 	old.Holdfast(move...).OK("has moved")

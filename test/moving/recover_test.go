@@ -39,13 +39,6 @@ func wantWord(p *testbed.Project, word string) {
 		Prints(word + " " + word + " " + word + " " + word + " setting kept shop-app-1")
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestRecoveryOnAnEmptyEngine(t *testing.T) {
 	t.Parallel()
 	e := testbed.NewEngine(t)
@@ -55,10 +48,10 @@ func TestRecoveryOnAnEmptyEngine(t *testing.T) {
 	p.Holdfast("snapshot").OK()
 
 	t.Log("the data root is wiped, and the ledger is left")
-	wipe := func() { must(t, os.RemoveAll(e.DataRoot())) }
+	wipe := func() { testbed.Must(t, os.RemoveAll(e.DataRoot())) }
 	e.Restart(wipe)
-	must(t, os.RemoveAll(p.Path("files")))
-	must(t, os.Remove(p.Path(".env"))) // as in a fresh checkout
+	testbed.Must(t, os.RemoveAll(p.Path("files")))
+	testbed.Must(t, os.Remove(p.Path(".env"))) // as in a fresh checkout
 	p.Holdfast("up").Exits(3)
 	p.Holdfast("restore").OK("Restored shop_data")
 	p.Holdfast("up").OK()
@@ -69,7 +62,7 @@ func TestRecoveryOnAnEmptyEngine(t *testing.T) {
 	t.Log("only the repository is left, in another vault than this client remembers")
 	e.Restart(wipe, func() {
 		for _, gone := range []string{"meta", "owners/shop/ledger", "owners/shop/cache"} {
-			must(t, os.RemoveAll(filepath.Join(e.Vault(), gone)))
+			testbed.Must(t, os.RemoveAll(filepath.Join(e.Vault(), gone)))
 		}
 	})
 	other := e.Project("other")
@@ -77,9 +70,9 @@ func TestRecoveryOnAnEmptyEngine(t *testing.T) {
 	other.Write("compose.yaml", "services: {idle: {image: "+testbed.Busybox+", network_mode: none}}")
 	other.Holdfast("up").OK()
 	p.Holdfast("up").Exits(3, "would start without their data", "holdfast restore")
-	must(t, os.RemoveAll(p.Dir))
+	testbed.Must(t, os.RemoveAll(p.Dir))
 
-	must(t, os.Symlink(p.In("../disk").Dir, p.Path("../link")))
+	testbed.Must(t, os.Symlink(p.In("../disk").Dir, p.Path("../link")))
 	elsewhere := p.In("../link/elsewhere")
 	elsewhere.Setenv("PWD", elsewhere.Dir)
 	elsewhere.Write("app.conf", "setting\n")

@@ -14,9 +14,9 @@ func TestClientThatSharesNoFilesWithTheEngine(t *testing.T) {
 	host := shop(testbed.NewEngine(t))
 	own := host.In("../laptop")
 	for _, file := range []string{"compose.yaml", ".env"} {
-		must(t, os.Rename(host.Path(file), own.Path(file)))
+		testbed.Must(t, os.Rename(host.Path(file), own.Path(file)))
 	}
-	client := host.WithEnv("DOCKER_HOST", linkTo(t, host.Engine, filepath.Dir(host.Dir)).address)
+	client := host.WithEnv("DOCKER_HOST", testbed.NewLink(t, host.Engine, host.Path("../link.sock"), nil).Host)
 	holdfast := func(args ...string) testbed.Result {
 		t.Helper()
 		const enter = `mount -t tmpfs none "$1" && mount --bind "$2" "$PWD" && cd "$PWD" && shift 2 && exec "$0" "$@"`
@@ -33,7 +33,7 @@ func TestClientThatSharesNoFilesWithTheEngine(t *testing.T) {
 	t.Log("the host is lost, and the client has a new folder")
 	host.Engine.Restart(func() {
 		for _, gone := range []string{host.Engine.DataRoot(), host.Engine.Vault() + "/owners/shop/ledger", host.Path("files"), host.Path("app.conf"), own.Path("compose.yaml"), own.Path(".env")} {
-			must(t, os.RemoveAll(gone))
+			testbed.Must(t, os.RemoveAll(gone))
 		}
 	})
 	holdfast("restore", "first").OK()
@@ -47,7 +47,7 @@ func TestClientThatSharesNoFilesWithTheEngine(t *testing.T) {
 // The timer's command needs nothing of the shell that installed it.
 func TestScheduledRunTakesAPoint(t *testing.T) {
 	t.Parallel()
-	p := testbed.Borrow(t).Project("shop").In(`%41 "off" it's/shop`)
+	p := testbed.Borrow(t).Project("shop").In(`50% %41 "off" it's/shop`)
 	p.Write("compose.yaml", "name: ${STACK:-other}\nservices: {app: {image: "+testbed.Busybox+", network_mode: none, volumes: [data:/data]}}\nvolumes: {data: {}}")
 	p.Setenv("STACK", "shop")
 	p.Write("bin/systemctl", "#!/bin/sh\n")

@@ -21,17 +21,10 @@ func exits(p *testbed.Project, status int, args ...string) (r receipt.Receipt) {
 	return r
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // recipes returns the shell blocks of the page on recovery, less the first, which names a destination.
 func recipes(t *testing.T) (withHoldfast, withRestic string) {
 	page, err := os.ReadFile(testbed.Path(t, "docs/recovery.md"))
-	must(t, err)
+	testbed.Must(t, err)
 	blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(page), -1)
 	if len(blocks) != 3 {
 		t.Fatalf("the page has %d blocks", len(blocks))
@@ -44,7 +37,7 @@ func TestPostgresOutlivesItsHost(t *testing.T) {
 	server := s3test.Start()
 	defer server.Close()
 	dest, passwordFile := server.Address("backups"), filepath.Join(t.TempDir(), "password")
-	must(t, os.WriteFile(passwordFile, []byte(password+"\n"), 0o600))
+	testbed.Must(t, os.WriteFile(passwordFile, []byte(password+"\n"), 0o600))
 	user := func(e *testbed.Engine, folder string) *testbed.Project {
 		p := e.Project(folder)
 		for name, value := range s3test.Env {
@@ -76,7 +69,7 @@ func TestPostgresOutlivesItsHost(t *testing.T) {
 	if r := exits(p, 0, "push", dest, "--password-file", passwordFile); len(r.Points) != 1 || len(r.Notes) > 0 {
 		t.Fatalf("the push did %+v", r)
 	}
-	must(t, os.RemoveAll(p.Dir))
+	testbed.Must(t, os.RemoveAll(p.Dir))
 
 	withHoldfast, withRestic := recipes(t)
 	for _, recipe := range []string{withHoldfast, withRestic} {
@@ -118,14 +111,14 @@ func TestAFolderFromAnotherMachine(t *testing.T) {
 	p.Holdfast("status", "--max-age", "1ms").Exits(1, "newest off-host point is")
 
 	// Its disk is not mounted.
-	must(t, os.Rename(dest, dest+".away"))
+	testbed.Must(t, os.Rename(dest, dest+".away"))
 	if r := exits(p, 3, "push", dest); r.Refusals[0].Code != fault.Missing {
 		t.Fatalf("the push gave %+v", r)
 	}
-	must(t, os.Rename(dest+".away", dest))
+	testbed.Must(t, os.Rename(dest+".away", dest))
 
 	noEngine := p.WithEnv("DOCKER_HOST", "unix://"+p.Path("none.sock"))
-	noEngine.Holdfast("verify", dest, "--sample", "1%").OK("2 restore point(s)", "that were read")
+	noEngine.Holdfast("verify", dest, "--sample", "1%").OK("2 restore points", "that were read")
 	noEngine.Holdfast("prune", "--from", dest, "--keep", "1").OK("Deleted 1")
 	noEngine.Holdfast("snapshots", dest).OK("PROJECT", "push").Omits("snapshot ")
 
@@ -143,8 +136,8 @@ func TestAFolderFromAnotherMachine(t *testing.T) {
 	second := other.Path("../second")
 	other.HoldfastApart("push", second).OK("Pushed 1")
 	packs, err := filepath.Glob(second + "/data/*/*")
-	must(t, err)
-	must(t, os.Truncate(packs[0], 10))
+	testbed.Must(t, err)
+	testbed.Must(t, os.Truncate(packs[0], 10))
 	failed := exits(other, 1, "verify", second, "--quick")
 	if !slices.ContainsFunc(failed.Damage, func(d receipt.Damage) bool { return d.Point != "" }) {
 		t.Fatalf("verify found %+v", failed.Damage)
@@ -175,10 +168,17 @@ func TestARecoveryTakesNothingForTheProjectsOwn(t *testing.T) {
 	other := p.On(testbed.Borrow(t))
 	other.Holdfast("pull", "../main", "--all").OK()
 	other.Holdfast("restore").Exits(1, "1 to rewrite", "--yes")
-	other.Holdfast("restore", "--yes").OK()
+	other.Holdfast("up").Exits(3, "restore --volume shop_data", "adopt shop_data")
+	var restored receipt.Receipt
+	other.Holdfast("restore", "--volume", "shop_data", "--yes", "--json").OK().JSON(&restored)
 	if word := p.Read("upper/word"); word != "right\n" {
 		t.Fatalf("the volume has %q", word)
 	}
+	other.Holdfast("restore", restored.RestorePoint.ID, "--volume", "shop_data", "--target", p.Path("found")).OK()
+	if word := p.Read("found/word"); word != "stale\n" {
+		t.Fatalf("of the files that were found, the restore point has %q", word)
+	}
+	other.Holdfast("up").OK()
 
 	side := p.In("../side")
 	side.Write("compose.yaml", "services: {web: {image: localhost/busybox, network_mode: none, volumes: [data:/data]}}\nvolumes: {data: {}}")

@@ -41,6 +41,23 @@ func (a app) counting() {
 	testbed.Eventually(a.t, "the services to count on", func() bool { return a.count(a.volume("ping", "n")) > was+4 })
 }
 
+// The live copy is over by the time that the service is told to stop.
+func TestAPointHasWhatAServiceWroteAsItStopped(t *testing.T) {
+	a := newApp(t, `
+		services:
+		  app:
+		    image: localhost/busybox
+		    network_mode: none
+		    volumes: [data:/data]
+		    command: [sh, -c, "trap 'printf last >/data/word; exit' TERM; printf first >/data/word; sleep 999 & wait"]
+		volumes: {data: {}}`)
+	a.do("up")
+	a.do("restore", a.do("up", "--force-recreate").RestorePoint.ID, "--target", "out")
+	if word := a.Read("out/volumes/shop_data/word"); word != "last" {
+		t.Fatalf("the point has the word %q", word)
+	}
+}
+
 func TestVolumesAreCaughtAtOneInstantAndStayHealthy(t *testing.T) {
 	a := newApp(t, counters)
 	a.do("up")

@@ -36,7 +36,7 @@ func TestRestoreOfABindIncludesAFolderThatHadItsOwnMount(t *testing.T) {
 	a.do("up")
 	a.snapshot()
 	a.must(os.RemoveAll(a.Path("data")))
-	a.Holdfast("restore").Exits(3, "if its disk is not mounted")
+	a.Holdfast("restore").Exits(3, "if its disk is only not mounted")
 	a.do("restore", "--volume", "./data")
 	a.equal("the file", a.in("app", "cat /data/db/a"), "old")
 }
@@ -163,4 +163,22 @@ func TestRestoreRefusesACheckoutThatGitWillNotRead(t *testing.T) {
 	a.shell(a.way(r.Refusals[0].WaysOut, "--volume "+a.Path("app.conf")).Command).OK()
 	a.holds("src/main.py", "old")
 	a.holds("app.conf", "old")
+}
+
+func TestRestoreSparesTheFilesOfAHugeCheckout(t *testing.T) {
+	a := newApp(t, `
+		services:
+		  app: {image: localhost/busybox, network_mode: none, volumes: [./site:/site]}`)
+	a.Write("site/upload", "old")
+	a.Write("site/z.py", "old")
+	a.do("up")
+	a.snapshot()
+	// Git lists what is in its index, on disk or not.
+	a.Run("sh", "-ec", `git init -q; git add site/z.py
+		seq 70000 | sed "s|^|100644 $(git hash-object site/z.py)\tsite/src/|" | git update-index --index-info`).OK()
+	a.Write("site/upload", "new")
+	a.Write("site/z.py", "new")
+	a.do("restore")
+	a.holds("site/upload", "old")
+	a.holds("site/z.py", "new")
 }

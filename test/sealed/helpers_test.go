@@ -10,15 +10,6 @@ import (
 	"github.com/holdfast/holdfast/internal/testbed"
 )
 
-// author returns a user in the folder of a Compose project.
-func author(t *testing.T, compose string) *testbed.Project {
-	t.Helper()
-	t.Parallel()
-	p := testbed.Borrow(t).Project("workshop")
-	p.Write("compose.yaml", compose)
-	return p
-}
-
 func put(p *testbed.Project, container, dir string) string {
 	token := rand.Text()
 	p.Docker("exec", container, "sh", "-c", `echo "$1" >"$2/token"`, "sh", token, dir).OK()

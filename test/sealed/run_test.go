@@ -21,7 +21,7 @@ func release(p *testbed.Project, tag, command, key string) {
 }
 
 func TestRunLivesAsAProjectDoes(t *testing.T) {
-	workshop := author(t, "")
+	workshop := testbed.ParallelProject(t, "workshop", "")
 	release(workshop, "acme/shop:1", "idle", "db")
 	release(workshop, "acme/shop:2", `[sh, -c, 'echo ruined >/data/token; echo "$$DSN"; exit 1']`, "db")
 	p := workshop.In("../elsewhere")
@@ -32,6 +32,9 @@ func TestRunLivesAsAProjectDoes(t *testing.T) {
 	p.Docker("inspect", "--format", "{{.Config.Env}} {{.HostConfig.PortBindings}} {{.Mounts}}", app).OK("MODE=a $b", "DSN=hunter2", "8080", "shop_db", "ledger")
 	token := put(p, app, "/data")
 	p.Holdfast("run", "-p", "shop").OK("up to date")
+	for _, folder := range []*testbed.Project{p, workshop} {
+		folder.Holdfast("-p", "shop", "plan").OK("acme/shop:1  keep", "shop_db")
+	}
 
 	var failed receipt.Receipt
 	p.Holdfast(append([]string{"run", "acme/shop:2", "--json"}, flags...)...).Exits(1, "[secret]").Omits("hunter2").JSON(&failed)
@@ -50,7 +53,7 @@ func TestRunLivesAsAProjectDoes(t *testing.T) {
 }
 
 func TestWaysOutNeedNoFile(t *testing.T) {
-	workshop := author(t, "")
+	workshop := testbed.ParallelProject(t, "workshop", "")
 	release(workshop, "shop:1", "idle", "db")
 	release(workshop, "shop:2", "idle", "store")
 	p := workshop.In("../elsewhere")

@@ -9,7 +9,7 @@ import (
 )
 
 func TestNothingOfTheProjectTravels(t *testing.T) {
-	p := author(t, `
+	p := testbed.ParallelProject(t, "workshop", `
 		services:
 		  web:
 		    build: {context: ., network: none, args: [KEY], labels: {key: "${KEY}", by: author}}
@@ -48,7 +48,7 @@ func TestNothingOfTheProjectTravels(t *testing.T) {
 }
 
 func TestABareRunNeedsRealVolumes(t *testing.T) {
-	p := author(t, `
+	p := testbed.ParallelProject(t, "workshop", `
 		services:
 		  web: {image: "base:1", volumes: ["files:/srv/files"]}
 		volumes: {files: {}}`)
@@ -57,8 +57,8 @@ func TestABareRunNeedsRealVolumes(t *testing.T) {
 	run := func(args ...string) testbed.Result {
 		return p.Docker(append([]string{"run", "--rm", "--network", "none"}, args...)...)
 	}
-	run("shop:1").Exits(guard.ExitRefused, `mount "data"`, "anonymous volume", "-v data:/data", `mount "files"`, "not on a volume", "-v files:/srv/files")
-	run("-v", "data:/data", "--tmpfs", "/srv/files", "shop:1").Exits(guard.ExitRefused, "in memory").Omits("-v data:/data")
+	run("shop:1", "true").Exits(guard.ExitRefused, `mount "data"`, "anonymous volume", "-v data:/data", `mount "files"`, "not on a volume", "-v files:/srv/files")
+	run("-v", "data:/data", "--tmpfs", "/srv/files", "shop:1", "true").Exits(guard.ExitRefused, "in memory").Omits("-v data:/data")
 	run("-v", "data:/data", "-v", p.Path("srv")+":/srv", "shop:1", "sh", "-c", "echo kept >/data/token").OK()
 
 	// Sealed again, it has one guard, and keeps the mounts that this project does not name.
@@ -69,7 +69,7 @@ func TestABareRunNeedsRealVolumes(t *testing.T) {
 }
 
 func TestASealedImageServesInAComposeProject(t *testing.T) {
-	p := author(t, `
+	p := testbed.ParallelProject(t, "workshop", `
 		services:
 		  web: {image: localhost/busybox, volumes: ["db:/data", "files:/files"]}
 		volumes: {db: {}, files: {}}`)
@@ -89,7 +89,7 @@ func TestASealedImageServesInAComposeProject(t *testing.T) {
 }
 
 func TestRunRejectsBadInput(t *testing.T) {
-	p := author(t, "services: {}")
+	p := testbed.ParallelProject(t, "workshop", "services: {}")
 	p.Engine.Derive("forged:1", `LABEL `+seal.Label+`='{"version":1,"mounts":[{"id":"x","path":"/x","class":"data","declared_volume_name":"holdfast-vault"}]}'`)
 	p.Engine.Derive("empty:1", `LABEL `+seal.Label+`='{"version":1,"mounts":[]}'`)
 	p.Write("bad.env", "my hunter2")

@@ -39,11 +39,7 @@ func (s *server) serveCaptures() {
 		p.ID, p.Time = snapshot.ID.String(), snapshot.Time
 		return agent.Committed{Point: p, Added: s.capture.Added()}, err
 	})
-	capturing(s, agent.CloseCapture, func(context.Context, agent.None) (agent.None, error) {
-		err := errors.Join(s.capture.Close(), s.writable.Close())
-		s.capture = nil
-		return agent.None{}, err
-	})
+	capturing(s, agent.CloseCapture, s.closeCapture)
 	leased(s, agent.OpenImage, s.openImage)
 	wire.Act(s.calls, agent.Put, s.put)
 	leased(s, agent.Clean, func(ctx context.Context, lease ledger.Lease, c agent.Cleanup) (agent.Space, error) {
@@ -89,7 +85,7 @@ func (s *server) openCapture(ctx context.Context, lease ledger.Lease, request ag
 	}
 	s.progress = reporter(ctx)
 	s.capture, err = archive.NewCapture(ctx, s.writable, sources, archive.CaptureOptions{
-		WorkDir: workDir(lease.Project), NoReflink: request.Waiting, NoStash: request.Waiting && !request.Frozen,
+		WorkDir: workDir(lease.Project), NoReflink: request.Waiting, NoStash: request.Waiting && !request.Frozen, Hurry: request.Hurry,
 		Progress: func(p repo.Progress) { s.progress(p) },
 	})
 	if err != nil {
@@ -104,6 +100,16 @@ func (s *server) openCapture(ctx context.Context, lease ledger.Lease, request ag
 	estimate, err := s.capture.Estimate(ctx)
 	prospect.Needs = estimate.LikelyBytes
 	return prospect, err
+}
+
+func (s *server) closeCapture(ctx context.Context, _ agent.None) (freed int64, err error) {
+	hurried := s.capture.Hurried()
+	if err, s.capture = s.capture.Close(), nil; err == nil && hurried {
+		if freed, err = s.writable.Tighten(ctx); errors.Is(err, repo.ErrLocked) {
+			err = nil // restic is at work, so it is left for a prune
+		}
+	}
+	return freed, errors.Join(err, s.writable.Close())
 }
 
 func (s *server) openImage(ctx context.Context, lease ledger.Lease, id string) (agent.None, error) {

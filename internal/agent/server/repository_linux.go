@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -32,8 +33,27 @@ type points struct {
 
 	upload   *io.PipeWriter
 	uploaded chan error
-	download io.Reader
-	source   *repo.Repo
+	download download
+}
+
+// lastRead is the repository that was last read from, which saves loading its index for each volume.
+var lastRead atomic.Pointer[reading]
+
+type reading struct {
+	project string
+	repo    *repo.Repo
+}
+
+// openToRead opens an owner's repository for reading blobs. It stays usable after a Close.
+func openToRead(ctx context.Context, project string) (*repo.Repo, error) {
+	if last := lastRead.Load(); last != nil && last.project == project && last.repo.Current(ctx) {
+		return last.repo, nil
+	}
+	r, err := openRepository(ctx, project, false)
+	if err == nil {
+		lastRead.Store(&reading{project, r})
+	}
+	return r, err
 }
 
 func workDir(project string) string { return filepath.Join(vault.Folder(project), "cache") }
@@ -48,6 +68,9 @@ func reserve() int64 {
 
 // openRepository opens an owner's repository. For writing, it makes one if there is none.
 func openRepository(ctx context.Context, project string, write bool) (*repo.Repo, error) {
+	if write {
+		lastRead.Store(nil) // two indexes would take twice the memory
+	}
 	folder := vault.Folder(project)
 	location, passwordFile := filepath.Join(folder, agent.RepositoryDir), filepath.Join(folder, agent.PasswordFile)
 	password, err := os.ReadFile(passwordFile)

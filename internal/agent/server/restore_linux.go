@@ -39,14 +39,17 @@ func (s *server) serveRestores() {
 }
 
 // at runs fn on one snapshot, for reading.
-func at[R any](ctx context.Context, project, snapshot string, fn func(*repo.Repo, repo.ID) (R, error)) (R, error) {
-	return with(ctx, project, false, func(r *repo.Repo) (result R, err error) {
-		id, err := repo.ParseID(snapshot)
-		if err != nil {
-			return result, err
-		}
-		return fn(r, id)
-	})
+func at[R any](ctx context.Context, project, snapshot string, fn func(*repo.Repo, repo.ID) (R, error)) (result R, err error) {
+	id, err := repo.ParseID(snapshot)
+	if err != nil {
+		return result, err
+	}
+	r, err := openToRead(ctx, project)
+	if err != nil {
+		return result, err
+	}
+	result, err = fn(r, id)
+	return result, errors.Join(err, r.Close())
 }
 
 func (s *server) rewind(ctx context.Context, r agent.Rewind, dryRun bool) (archive.Changes, error) {
@@ -139,22 +142,27 @@ func compare(ctx context.Context, c agent.Comparison) (archive.Changes, error) {
 	})
 }
 
-func (s *server) openFile(ctx context.Context, file agent.Stored) error {
-	id, err := repo.ParseID(file.Snapshot)
-	if err != nil {
-		return err
-	}
-	if s.source != nil {
-		_ = s.source.Close() // it was only read
-	}
-	if s.source, err = openRepository(ctx, file.Project, false); err != nil {
-		return err
-	}
-	s.download, _, err = archive.ReadFile(ctx, s.source, id, file.Path)
+func (s *server) openFile(ctx context.Context, file agent.Stored) (err error) {
+	s.download, err = at(ctx, file.Project, file.Snapshot, func(r *repo.Repo, id repo.ID) (download, error) {
+		content, _, err := archive.ReadFile(ctx, r, id, file.Path)
+		return download{content, r}, err
+	})
 	return err
 }
 
+// download is a stored file that is being read, and its repository.
+type download struct {
+	io.Reader
+	io.Closer
+}
+
 func (s *server) get(context.Context, agent.None) (agent.Chunk, error) {
+	if s.download.Reader == nil {
+		return agent.Chunk{}, errors.New("no file is open")
+	}
 	data, err := io.ReadAll(io.LimitReader(s.download, 1<<20))
+	if err = errors.Join(err, s.download.Close()); len(data) == 0 {
+		s.download = download{} // and with it the index
+	}
 	return agent.Chunk{Data: data}, err
 }

@@ -116,6 +116,30 @@ func (f *File) Open(name string, t format.NodeType) (*File, error) {
 	return f.open(name, t, unix.O_PATH)
 }
 
+// Prefetch has the disk begin on the small files among a directory's items, each of which would cost a wait of its own.
+func (f *File) Prefetch(items []Item) {
+	const small = 128 << 10
+	cold := false
+	for i := range items {
+		item := &items[i]
+		if TypeOf(&item.Stat) != format.File || item.Stat.Size == 0 || item.Stat.Size > small {
+			continue
+		}
+		file, err := f.Open(item.Name, format.File)
+		if err != nil {
+			return // the read reports what is wrong
+		}
+		if !cold { // the first speaks for all
+			_, err = unix.Preadv2(file.fd, [][]byte{{0}}, 0, unix.RWF_NOWAIT)
+			cold = err != nil
+		}
+		_ = unix.Fadvise(file.fd, 0, item.Stat.Size, unix.FADV_WILLNEED)
+		if file.Close(); !cold {
+			return
+		}
+	}
+}
+
 // OpenWrite opens a regular file for reading and writing.
 func (f *File) OpenWrite(name string) (*File, error) { return f.open(name, format.File, unix.O_RDWR) }
 

@@ -111,17 +111,20 @@ func (c *Cache) load() (err error) {
 		return err
 	}
 	r := &reader{data: data}
-	c.Key, c.Top = Key(r.number()), r.dir()
+	c.Key, c.Top = Key(r.number()), r.dir(end-int64(length))
 	return r.err
 }
 
-func (r *reader) dir() *Dir {
+// dir reads a directory whose entries, and those of all below it, lie before end.
+func (r *reader) dir(end int64) *Dir {
 	d := &Dir{Name: string(r.text()), at: int64(r.number()), length: int64(r.number()), checksum: r.number()}
 	r.fill(d.Digest[:])
 	r.fill(d.Tree[:])
-	d.Dirs = make([]*Dir, r.count(48))
-	for i := range d.Dirs {
-		d.Dirs[i] = r.dir()
+	if d.at < 0 || d.length < 0 || d.length > end-d.at {
+		r.err = errMalformed
+	}
+	for left := r.count(48); left > 0 && r.err == nil; left-- {
+		d.Dirs = append(d.Dirs, r.dir(end))
 	}
 	return d
 }

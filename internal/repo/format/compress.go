@@ -25,18 +25,19 @@ var (
 
 func encoders(level zstd.EncoderLevel) *sync.Pool {
 	return &sync.Pool{New: func() any {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(1<<20), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderConcurrency(1))
+		// The window comes first. The fastest level would otherwise halve the size of blocks, which is slower.
+		e, _ := zstd.NewWriter(nil, zstd.WithWindowSize(1<<20), zstd.WithEncoderLevel(level),
+			zstd.WithEncoderCRC(false), zstd.WithAllLitEntropyCompression(true), zstd.WithEncoderConcurrency(1))
 		return e
 	}}
 }
 
 // Compress appends a zstd frame of plain to dst.
 func Compress(dst, plain []byte) []byte {
-	// On pages that are mostly padding the stronger level is as quick, and saves a tenth.
-	// On text and programs it takes half as long again, and saves a thirtieth.
+	// On pages of small numbers, such as an index's, the stronger level is about as quick, and saves a sixth.
+	// On text and on long runs it takes twice as long, and saves little.
 	pool := fastEncoders
-	if len(plain) >= 64<<10 && equalPairs(plain) >= samplePairs/4 {
+	if len(plain) >= 64<<10 && equalPairs(plain) >= samplePairs/4 && !MostlyRuns(plain) {
 		pool = strongEncoders
 	}
 	e := pool.Get().(*zstd.Encoder)

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"sync/atomic"
 
 	"github.com/johannesboyne/gofakes3"
@@ -65,9 +64,6 @@ func (s *Server) Intercept(hook Hook) {
 
 // Address spells a bucket, and perhaps a folder in it, as restic does.
 func (s *Server) Address(path string) string { return "s3:" + s.URL + "/" + path }
-
-// Endpoint is the server's host and port.
-func (s *Server) Endpoint() string { return strings.TrimPrefix(s.URL, "http://") }
 
 // Objects returns the contents of a bucket's objects below a prefix, by key.
 func (s *Server) Objects(bucket, prefix string) (map[string][]byte, error) {

@@ -1,0 +1,2 @@
+// Package swarm tests stacks on three real engines.
+package swarm
