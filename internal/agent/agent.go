@@ -15,7 +15,7 @@ import (
 )
 
 // Protocol changes whenever a call does, so that a mismatched pair is noticed.
-const Protocol = 1
+const Protocol = 2
 
 // Where things are in an agent's container.
 const (

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"syscall"
@@ -48,18 +49,22 @@ type Span struct {
 	Offset, Length int64
 }
 
-// Contents is what a Span holds. Absent and Lost say why it holds nothing.
-type Contents struct {
-	Data   []byte
+// Loss says why a Span holds nothing. It is zero if the Span could be read.
+type Loss struct {
 	Absent bool
-	Lost   string
+	Cause  string
 }
 
-// NewFile is a file to add to a repository.
+// NewFile names a file to add to a repository.
 type NewFile struct {
-	Kind backend.Kind
-	Name string
-	Data []byte
+	Lease ledger.Lease
+	Kind  backend.Kind
+	Name  string
+}
+
+// Save adds the file with the given contents, through the agent that has the lock.
+func (f NewFile) Save(ctx context.Context, c *wire.Client, data []byte) error {
+	return SaveFile.Do(ctx, c, wire.Bulk[NewFile]{Value: f, Bytes: data})
 }
 
 // Twin is what tells a repository from any other.
@@ -85,8 +90,8 @@ const (
 	TwinRepository wire.Call[Leased[Twin], bool] = "twin-repository"
 
 	ListFiles   wire.Call[RepositoryFiles, []backend.File] = "list-files"
-	ReadSpan    wire.Call[Span, Contents]                  = "read-span"
-	SaveFile    wire.Call[Leased[NewFile], None]           = "save-file"
+	ReadSpan    wire.Call[Span, wire.Bulk[Loss]]           = "read-span"
+	SaveFile    wire.Call[wire.Bulk[NewFile], None]        = "save-file"
 	RemoveFiles wire.Call[Leased[RepositoryFiles], None]   = "remove-files"
 	FreeSpace   wire.Call[None, int64]                     = "free-space"
 	// Room is the free space above the reserve.

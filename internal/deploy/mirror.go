@@ -30,10 +30,10 @@ type mirror struct {
 
 func (m *mirror) read(ctx context.Context, kind backend.Kind, name string) ([]byte, error) {
 	file, err := agent.ReadSpan.On(ctx, m.from.Vault.Client, agent.Span{Project: m.from.Name, Kind: kind, Name: name})
-	if file.Lost != "" {
-		return nil, &fault.Failure{Err: fmt.Errorf("read the restore points: %s", file.Lost), WaysOut: []fault.WayOut{fault.Run("To see what is damaged", "verify")}}
+	if file.Value.Cause != "" {
+		return nil, &fault.Failure{Err: fmt.Errorf("read the restore points: %s", file.Value.Cause), WaysOut: []fault.WayOut{fault.Run("To see what is damaged", "verify")}}
 	}
-	return file.Data, err
+	return file.Bytes, err
 }
 
 func (m *mirror) twin(ctx context.Context) error {
@@ -107,7 +107,7 @@ func (m *mirror) sync(ctx context.Context) error {
 			group.Go(func() error {
 				data, err := m.read(sending, kind, f.Name)
 				if err == nil {
-					err = agent.SaveFile.Do(sending, m.to.Vault.Client, agent.Under(m.to.Lease, agent.NewFile{Kind: kind, Name: f.Name, Data: data}))
+					err = agent.NewFile{Lease: m.to.Lease, Kind: kind, Name: f.Name}.Save(sending, m.to.Vault.Client, data)
 				}
 				m.from.Report.Progress("Copying to "+m.to.Engine.Address(), done.Add(f.Size), total)
 				return err

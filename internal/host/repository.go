@@ -86,7 +86,7 @@ func (v *vaultFiles) Save(ctx context.Context, kind backend.Kind, name string, d
 	if v.near != nil && kind == backend.Pack {
 		return v.near.Save(ctx, kind, name, data)
 	}
-	err := agent.SaveFile.Do(ctx, v.client, agent.Under(v.lease, agent.NewFile{Kind: kind, Name: name, Data: data}))
+	err := agent.NewFile{Lease: v.lease, Kind: kind, Name: name}.Save(ctx, v.client, data)
 	if errors.Is(err, wire.ErrNoSpace) {
 		return fault.As(backend.ErrNoSpace, err)
 	}
@@ -96,12 +96,12 @@ func (v *vaultFiles) Save(ctx context.Context, kind backend.Kind, name string, d
 func (v *vaultFiles) read(ctx context.Context, span agent.Span) ([]byte, error) {
 	span.Project = v.lease.Project
 	contents, err := agent.ReadSpan.On(ctx, v.client, span)
-	if contents.Absent {
-		err = fault.As(fs.ErrNotExist, errors.New(contents.Lost))
-	} else if contents.Lost != "" {
-		err = fault.As(io.EOF, errors.New(contents.Lost))
+	if loss := contents.Value; loss.Absent {
+		err = fault.As(fs.ErrNotExist, errors.New(loss.Cause))
+	} else if loss.Cause != "" {
+		err = fault.As(io.EOF, errors.New(loss.Cause))
 	}
-	return contents.Data, err
+	return contents.Bytes, err
 }
 
 func (v *vaultFiles) Load(ctx context.Context, kind backend.Kind, name string) ([]byte, error) {
@@ -112,7 +112,7 @@ func (v *vaultFiles) ReadAt(ctx context.Context, pack string, p []byte, offset i
 	if v.near != nil {
 		return v.near.ReadAt(ctx, pack, p, offset)
 	}
-	// Each side copies a reply several times, so none is large.
+	// Each side has a reply in memory of its own, so none is large.
 	for piece := range slices.Chunk(p, 1<<20) {
 		data, err := v.read(ctx, agent.Span{Kind: backend.Pack, Name: pack, Offset: offset, Length: int64(len(piece))})
 		if err != nil {

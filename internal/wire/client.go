@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-	"encoding/gob"
 	"io"
 	"sync"
 	"time"
@@ -26,7 +25,7 @@ type waiter struct {
 // Dial starts a client. It ends when r does.
 func Dial(r io.Reader, w io.Writer) *Client {
 	c := &Client{out: newSender(w), lost: make(chan struct{}), waiting: map[uint64]waiter{}}
-	go c.receive(gob.NewDecoder(r))
+	go c.receive(newReceiver(r))
 	go c.beat()
 	return c
 }
@@ -34,11 +33,11 @@ func Dial(r io.Reader, w io.Writer) *Client {
 // Lost is closed when the connection has ended.
 func (c *Client) Lost() <-chan struct{} { return c.lost }
 
-func (c *Client) receive(dec *gob.Decoder) {
+func (c *Client) receive(in receiver) {
 	defer close(c.lost)
 	for {
-		var f frame
-		if dec.Decode(&f) != nil {
+		f, err := in.receive()
+		if err != nil {
 			return
 		}
 		c.mu.Lock()
@@ -82,7 +81,7 @@ func (call Call[A, R]) Do(ctx context.Context, c *Client, args A) error {
 // Watched makes the call and reports its progress.
 func (call Call[A, R]) Watched(ctx context.Context, c *Client, args A, progress func(Progress)) (R, error) {
 	var none R
-	body, err := encode(args)
+	request, err := encode(args)
 	if err != nil {
 		return none, err
 	}
@@ -100,7 +99,7 @@ func (call Call[A, R]) Watched(ctx context.Context, c *Client, args A, progress 
 		delete(c.waiting, id)
 		c.mu.Unlock()
 	}()
-	if c.out.send(frame{ID: id, Call: string(call), Body: body}) != nil {
+	if request.ID, request.Call = id, string(call); c.out.send(request) != nil {
 		return none, ErrLost
 	}
 	var reply frame
@@ -117,5 +116,5 @@ func (call Call[A, R]) Watched(ctx context.Context, c *Client, args A, progress 
 	if reply.Failure != nil {
 		return none, reply.Failure.err()
 	}
-	return decode[R](reply.Body)
+	return decode[R](reply)
 }

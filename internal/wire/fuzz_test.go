@@ -24,13 +24,14 @@ func stream(frames ...frame) []byte {
 // Whatever an agent sends, a call returns and the client ends with the stream.
 // The bubble fails on a goroutine that is left waiting.
 func FuzzReplies(f *testing.F) {
-	body, _ := encode(7)
-	reply := frame{ID: 1, Body: body}
+	reply, _ := encode(7)
+	reply.ID = 1
 	f.Add(stream(frame{ID: 1, Progress: &Progress{1, 2}}, reply))
 	f.Add(stream(frame{ID: 1, Failure: flatten(fault.As(ErrNoSpace, errors.New("full")))}))
 	f.Add(stream(frame{ID: 1, Failure: flatten(fault.Refuse(fault.Refusal{Cause: "no"}))}))
 	f.Add(stream(frame{ID: 1, Failure: &failure{Text: "of a later agent", Kinds: []int{len(kinds), -1}}}))
 	f.Add(stream(reply, reply, reply, reply))
+	f.Add(stream(frame{ID: 1, Follows: 1 << 62, bulk: []byte("far less")}))
 	f.Fuzz(func(t *testing.T, replies []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			r, w := io.Pipe()
@@ -50,9 +51,9 @@ func FuzzReplies(f *testing.F) {
 
 // Whatever a client sends, the server ends with the stream, and not for want of patience.
 func FuzzRequests(f *testing.F) {
-	text := "text"
-	body, _ := encode(&text)
-	f.Add(stream(frame{}, frame{ID: 1, Call: string(echo), Body: body}, frame{ID: 2, Call: "unknown"}))
+	request, _ := encode(new("text"))
+	request.ID, request.Call = 1, string(echo)
+	f.Add(stream(frame{}, request, frame{ID: 2, Call: "unknown", Follows: 4, bulk: []byte("bulk")}))
 	s := Server{}
 	echo.Handle(s, func(_ context.Context, text *string) (*string, error) { return text, nil })
 	f.Fuzz(func(t *testing.T, requests []byte) {

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"io"
@@ -14,18 +13,18 @@ import (
 const progressEvery = 100 * time.Millisecond
 
 // Server maps calls to the functions that answer them.
-type Server map[string]func(context.Context, []byte) ([]byte, error)
+type Server map[string]func(context.Context, frame) (frame, error)
 
 // Handle answers the call with fn.
 func (call Call[A, R]) Handle(s Server, fn func(context.Context, A) (R, error)) {
-	s[string(call)] = func(ctx context.Context, body []byte) ([]byte, error) {
-		args, err := decode[A](body)
+	s[string(call)] = func(ctx context.Context, request frame) (frame, error) {
+		args, err := decode[A](request)
 		if err != nil {
-			return nil, err
+			return frame{}, err
 		}
 		result, err := fn(ctx, args)
 		if err != nil {
-			return nil, err
+			return frame{}, err
 		}
 		return encode(result)
 	}
@@ -53,10 +52,10 @@ func (s Server) Serve(r io.Reader, w io.Writer, patience time.Duration, explain 
 	silence := time.AfterFunc(patience, func() { stop(errors.New("the client has gone silent")) })
 	defer silence.Stop()
 	go func() {
-		out, dec := newSender(w), gob.NewDecoder(heard{r, func() { silence.Reset(patience) }})
+		out, in := newSender(w), newReceiver(heard{r, func() { silence.Reset(patience) }})
 		for {
-			var request frame
-			if err := dec.Decode(&request); err != nil {
+			request, err := in.receive()
+			if err != nil {
 				stop(err)
 				return
 			}
@@ -93,12 +92,12 @@ func (s Server) answer(ctx context.Context, out *sender, request frame, explain 
 			_ = out.send(frame{ID: request.ID, Progress: &p})
 		}
 	})
-	reply := frame{ID: request.ID}
+	var reply frame
 	err := fmt.Errorf("the agent does not know the call %q", request.Call)
 	if handler, known := s[request.Call]; known {
-		reply.Body, err = handler(ctx, request.Body)
+		reply, err = handler(ctx, request)
 	}
-	if err != nil {
+	if reply.ID = request.ID; err != nil {
 		reply.Failure = flatten(explain(err))
 	}
 	_ = out.send(reply) // a broken connection ends Serve

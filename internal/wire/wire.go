@@ -6,11 +6,7 @@
 package wire
 
 import (
-	"bytes"
-	"encoding/gob"
 	"errors"
-	"io"
-	"sync"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/fault"
@@ -42,13 +38,11 @@ type Call[A, R any] string
 // None is the argument or result of a call that has none.
 type None struct{}
 
-// frame is a request (Call is set), a heartbeat (ID is 0), or a reply.
-type frame struct {
-	ID       uint64
-	Call     string
-	Body     []byte
-	Progress *Progress
-	Failure  *failure
+// Bulk is an argument or a result with many bytes. They are sent as they are,
+// where gob would copy them several times on each side.
+type Bulk[T any] struct {
+	Value T
+	Bytes []byte
 }
 
 type failure struct {
@@ -79,35 +73,4 @@ func (f *failure) err() error {
 		}
 	}
 	return err
-}
-
-type sender struct {
-	mu  sync.Mutex
-	enc *gob.Encoder
-}
-
-func newSender(w io.Writer) *sender { return &sender{enc: gob.NewEncoder(w)} }
-
-func (s *sender) send(f frame) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.enc.Encode(f)
-}
-
-// box lets gob carry nil pointers and empty values at the top level.
-type box[T any] struct {
-	Value T
-	Full  bool
-}
-
-func encode[T any](value T) ([]byte, error) {
-	var body bytes.Buffer
-	err := gob.NewEncoder(&body).Encode(box[T]{value, true})
-	return body.Bytes(), err
-}
-
-func decode[T any](body []byte) (T, error) {
-	var b box[T]
-	err := gob.NewDecoder(bytes.NewReader(body)).Decode(&b)
-	return b.Value, err
 }

@@ -1,10 +1,12 @@
 package wire
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +26,8 @@ const (
 	echo Call[*string, *string] = "echo"
 	nap  Call[int, int]         = "nap"
 	act  Call[int, None]        = "act"
+
+	haul Call[Bulk[int], Bulk[int]] = "haul"
 )
 
 // link is a client and a server at the ends of two pipes.
@@ -63,6 +67,7 @@ func connect(t *testing.T, action func(context.Context, int) error) link {
 		return seconds, ctx.Err()
 	})
 	Act(s, act, action)
+	haul.Handle(s, func(_ context.Context, load Bulk[int]) (Bulk[int], error) { return load, nil })
 	requests, toServer := io.Pipe()
 	replies, toClient := io.Pipe()
 	out := muffled{toServer, make(chan struct{})}
@@ -88,6 +93,46 @@ func TestValuesArriveAsSent(t *testing.T) {
 			t.Errorf("an unknown call gave %v", err)
 		}
 	})
+}
+
+func TestBulkOfCallsSideBySideArrivesWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := connect(t, nil)
+		var calls sync.WaitGroup
+		for i, size := range []int{0, 1, 4095, 4096, 4097, 1 << 20, trusted + 1<<20} {
+			calls.Go(func() {
+				sent := make([]byte, size)
+				_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(sent)
+				if got, err := haul.On(t.Context(), l.client, Bulk[int]{i, sent}); err != nil || got.Value != i || !bytes.Equal(got.Bytes, sent) {
+					t.Errorf("of %d bytes came %d, for call %d, and %v", size, len(got.Bytes), got.Value, err)
+				}
+			})
+		}
+		calls.Wait()
+	})
+}
+
+// Half a pack must never be saved under the whole one's name.
+func TestBulkThatIsCutShortIsNotDelivered(t *testing.T) {
+	request, _ := encode(Bulk[int]{1, []byte("all of the pack")})
+	request.ID, request.Call = 1, string(haul)
+	whole := stream(request)
+	for length := range len(whole) + 1 {
+		synctest.Test(t, func(t *testing.T) {
+			s, got, want := Server{}, "nothing", "nothing"
+			haul.Handle(s, func(_ context.Context, load Bulk[int]) (Bulk[int], error) {
+				got = string(load.Bytes)
+				return load, nil
+			})
+			_ = s.Serve(bytes.NewReader(whole[:length]), io.Discard, patience, nil)
+			if synctest.Wait(); length == len(whole) {
+				want = "all of the pack"
+			}
+			if got != want {
+				t.Errorf("with %d bytes of %d, the call got %q", length, len(whole), got)
+			}
+		})
+	}
 }
 
 func TestCallsOverlapAndOutlastPatience(t *testing.T) {

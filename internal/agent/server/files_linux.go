@@ -32,9 +32,7 @@ func (s *server) serveFiles() {
 		return backend.NewLocal(repositoryOf(f.Project)).List(ctx, f.Kind)
 	})
 	agent.ReadSpan.Handle(s.calls, readSpan)
-	leased(s, agent.SaveFile, func(ctx context.Context, lease ledger.Lease, f agent.NewFile) (agent.None, error) {
-		return agent.None{}, backend.NewLocal(repositoryOf(lease.Project)).Save(ctx, f.Kind, f.Name, f.Data)
-	})
+	wire.Act(s.calls, agent.SaveFile, s.saveFile)
 	leased(s, agent.RemoveFiles, func(ctx context.Context, lease ledger.Lease, f agent.RepositoryFiles) (agent.None, error) {
 		return agent.None{}, backend.NewLocal(repositoryOf(lease.Project)).Remove(ctx, f.Kind, f.Names...)
 	})
@@ -61,17 +59,25 @@ func describeRepository(ctx context.Context, project string, write bool) (agent.
 	return described, err
 }
 
-func readSpan(ctx context.Context, span agent.Span) (c agent.Contents, err error) {
+func (s *server) saveFile(ctx context.Context, file wire.Bulk[agent.NewFile]) error {
+	f := file.Value
+	if err := s.join(f.Lease); err != nil {
+		return err
+	}
+	return backend.NewLocal(repositoryOf(f.Lease.Project)).Save(ctx, f.Kind, f.Name, file.Bytes)
+}
+
+func readSpan(ctx context.Context, span agent.Span) (c wire.Bulk[agent.Loss], err error) {
 	files := backend.NewLocal(repositoryOf(span.Project))
 	defer files.Close()
 	if span.Length == 0 {
-		c.Data, err = files.Load(ctx, span.Kind, span.Name)
+		c.Bytes, err = files.Load(ctx, span.Kind, span.Name)
 	} else {
-		c.Data = make([]byte, span.Length)
-		err = files.ReadAt(ctx, span.Name, c.Data, span.Offset)
+		c.Bytes = make([]byte, span.Length)
+		err = files.ReadAt(ctx, span.Name, c.Bytes, span.Offset)
 	}
 	if backend.IsLoss(err) {
-		return agent.Contents{Absent: errors.Is(err, fs.ErrNotExist), Lost: err.Error()}, nil
+		c.Bytes, c.Value, err = nil, agent.Loss{Absent: errors.Is(err, fs.ErrNotExist), Cause: err.Error()}, nil
 	}
 	return c, err
 }
