@@ -52,7 +52,9 @@ linters:
         repo:
           list-mode: lax
           files: ["**/internal/repo/**"]
-          allow: [github.com/holdfast/holdfast/internal/repo]
+          allow:
+            - github.com/holdfast/holdfast/internal/repo
+            - github.com/holdfast/holdfast/internal/testbed/must
           deny:
             - pkg: github.com/holdfast/holdfast/internal
               desc: internal/repo knows restic's format and nothing of Holdfast

@@ -5,6 +5,8 @@ import (
 	"os"
 	"testing"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 func TestBaselineSparesReadingWhatIsUntouched(t *testing.T) {
@@ -20,15 +22,15 @@ func TestBaselineSparesReadingWhatIsUntouched(t *testing.T) {
 
 	patch(db, 2<<20, []byte("page"))
 	patch(db, 4<<20, noise(5, 300<<10))
-	check(errors.Join(os.Truncate(b.src+"/shrinks", 200<<10), os.Chmod(b.src+"/dir/same", 0o600)))
+	must.Do(errors.Join(os.Truncate(b.src+"/shrinks", 200<<10), os.Chmod(b.src+"/dir/same", 0o600)))
 	patch(copied.Path+"/tampered", 0, []byte("other"))
 	want, second := observe(b.src), b.snapshot()
-	must(Restore(ctx, b.repo, second, copied, RestoreOptions{Base: base}))
+	must.Get(Restore(ctx, b.repo, second, copied, RestoreOptions{Base: base}))
 	wantState(t, want, copied.Path)
 
 	// A baseline that claims too much shows which files are taken on trust.
 	patch(copied.Path+"/dir/db", 0, []byte("unseen"))
-	if c := must(Restore(ctx, b.repo, second, copied, RestoreOptions{Base: &Baseline{Snapshot: second, At: time.Now()}})); summary(c) != "" {
+	if c := must.Get(Restore(ctx, b.repo, second, copied, RestoreOptions{Base: &Baseline{Snapshot: second, At: time.Now()}})); summary(c) != "" {
 		t.Errorf("files were read, and so found to differ: %s", summary(c))
 	}
 }

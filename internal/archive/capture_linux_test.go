@@ -18,13 +18,14 @@ import (
 
 	"github.com/holdfast/holdfast/internal/repo"
 	"github.com/holdfast/holdfast/internal/repo/backend/faulty"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 func mapFile(t *testing.T, path string) []byte {
-	f := must(os.OpenFile(path, os.O_RDWR, 0))
+	f := must.Get(os.OpenFile(path, os.O_RDWR, 0))
 	defer f.Close()
-	data := must(unix.Mmap(int(f.Fd()), 0, int(stat(path).Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
-	t.Cleanup(func() { check(unix.Munmap(data)) })
+	data := must.Get(unix.Mmap(int(f.Fd()), 0, int(stat(path).Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED))
+	t.Cleanup(func() { must.Do(unix.Munmap(data)) })
 	return data
 }
 
@@ -48,19 +49,19 @@ var sneaks = map[string]func(t *testing.T, path string) func(){
 	"truncated and regrown": func(_ *testing.T, path string) func() {
 		return func() {
 			before := stat(path)
-			check(errors.Join(os.Truncate(path, 100), os.Truncate(path, before.Size)))
+			must.Do(errors.Join(os.Truncate(path, 100), os.Truncate(path, before.Size)))
 			setTime(path, before.Mtim)
 		}
 	},
 	"directory swapped with its twin": func(_ *testing.T, path string) func() {
 		dir := filepath.Dir(path)
-		check(errors.Join(os.Mkdir(dir+"2", 0o755), os.WriteFile(dir+"2/file", noise(2, int(stat(path).Size)), 0o644)))
+		must.Do(errors.Join(os.Mkdir(dir+"2", 0o755), os.WriteFile(dir+"2/file", noise(2, int(stat(path).Size)), 0o644)))
 		setTime(dir+"2/file", stat(path).Mtim)
-		return func() { check(unix.Renameat2(unix.AT_FDCWD, dir, unix.AT_FDCWD, dir+"2", unix.RENAME_EXCHANGE)) }
+		return func() { must.Do(unix.Renameat2(unix.AT_FDCWD, dir, unix.AT_FDCWD, dir+"2", unix.RENAME_EXCHANGE)) }
 	},
 	"through a link outside": func(_ *testing.T, path string) func() {
 		outside := filepath.Join(path, "../../../link")
-		check(os.Link(path, outside))
+		must.Do(os.Link(path, outside))
 		return func() { patch(outside, 5, []byte("new")) }
 	},
 }
@@ -75,7 +76,7 @@ func TestNoChangeIsMissed(t *testing.T) {
 					time.Sleep(settle + 5*time.Millisecond)
 					c := b.begin()
 					if when != "after Final alone" {
-						must(c.Live(ctx))
+						must.Get(c.Live(ctx))
 					}
 					old, first := observe(b.src), repo.ID{}
 					if when != "after Live" {
@@ -84,7 +85,7 @@ func TestNoChangeIsMissed(t *testing.T) {
 					change()
 					want := observe(b.src)
 					if !first.IsZero() {
-						if changes := must(b.rewind(first, RestoreOptions{DryRun: true})); changes.Modified.Entries == 0 {
+						if changes := must.Get(b.rewind(first, RestoreOptions{DryRun: true})); changes.Modified.Entries == 0 {
 							t.Errorf("a restore would miss it: %v", old)
 						}
 					}
@@ -99,13 +100,13 @@ func TestNoChangeIsMissed(t *testing.T) {
 func TestRecentFilesAreNotTrusted(t *testing.T) {
 	b := newBed(t)
 	b.write("file", []byte("fresh"))
-	c := must(NewCapture(ctx, b.repo, []Source{b.source()}, CaptureOptions{WorkDir: b.dir + "/work", Settle: time.Hour}))
-	must(c.Live(ctx))
-	if final := must(c.Final(ctx)); final.ReadFiles != 1 || final.NewBytes != 0 {
+	c := must.Get(NewCapture(ctx, b.repo, []Source{b.source()}, CaptureOptions{WorkDir: b.dir + "/work", Settle: time.Hour}))
+	must.Get(c.Live(ctx))
+	if final := must.Get(c.Final(ctx)); final.ReadFiles != 1 || final.NewBytes != 0 {
 		t.Errorf("%+v", final)
 	}
 	b.finish(c)
-	if next := must(b.begin().Live(ctx)); next.ReadFiles != 1 {
+	if next := must.Get(b.begin().Live(ctx)); next.ReadFiles != 1 {
 		t.Errorf("%+v", next)
 	}
 }
@@ -116,27 +117,27 @@ func TestOnlyWhatChangedIsReadAndStored(t *testing.T) {
 	b.write("dump", dump)
 	b.write("cold/file", noise(3, 100_000))
 	time.Sleep(settle + 5*time.Millisecond)
-	if e := must(b.begin().Estimate(ctx)); e.Files != 3 || e.ChangedBytes != e.Bytes || e.LikelyBytes < e.Bytes*9/10 {
+	if e := must.Get(b.begin().Estimate(ctx)); e.Files != 3 || e.ChangedBytes != e.Bytes || e.LikelyBytes < e.Bytes*9/10 {
 		t.Errorf("first estimate: %+v", e)
 	}
 	b.snapshot()
 
 	patch(db, 1<<20, []byte("page"))
 	c := b.begin()
-	e, p := must(c.Estimate(ctx)), must(c.Live(ctx))
+	e, p := must.Get(c.Estimate(ctx)), must.Get(c.Live(ctx))
 	timed := len(p.Untimed) == 0
 	if p.NewBytes != 128<<10 || p.StoredBytes > 135<<10 || timed && (p.ReadFiles != 1 || e.ChangedBytes != 3<<20) {
 		t.Errorf("one page: %+v, estimated %+v", p, e)
 	}
 	b.write("dump", slices.Insert(dump, 1000, 'x'))
-	check(os.Rename(db, db+".moved"))
+	must.Do(os.Rename(db, db+".moved"))
 	c.opts.NoReflink = true
-	if p := must(c.Final(ctx)); p.NewBytes > 1<<20 || p.StoredBytes != 0 {
+	if p := must.Get(c.Final(ctx)); p.NewBytes > 1<<20 || p.StoredBytes != 0 {
 		t.Errorf("an insertion and a rename: %+v", p)
 	}
 	want := observe(b.src)
-	check(os.RemoveAll(b.src)) // Commit must not need it
-	wantState(t, want, b.extract(must(c.Commit(ctx, nil)).ID))
+	must.Do(os.RemoveAll(b.src)) // Commit must not need it
+	wantState(t, want, b.extract(must.Get(c.Commit(ctx, nil)).ID))
 }
 
 func TestFinalSpillsToDisk(t *testing.T) {
@@ -144,7 +145,7 @@ func TestFinalSpillsToDisk(t *testing.T) {
 	b := newBed(t)
 	b.write("big", noise(1, stashMemory+5<<20))
 	for _, noReflink := range []bool{true, false} {
-		check(os.RemoveAll(b.dir + "/work"))
+		must.Do(os.RemoveAll(b.dir + "/work"))
 		c := b.begin()
 		c.opts.NoReflink = noReflink
 		wantState(t, observe(b.src), b.extract(b.finish(c)))
@@ -157,9 +158,9 @@ func TestFinalCanStoreAtOnce(t *testing.T) {
 	db := b.write("db", noise(1, 2<<20))
 	c := b.begin()
 	c.opts.NoReflink, c.opts.NoStash = true, true
-	must(c.Live(ctx))
+	must.Get(c.Live(ctx))
 	patch(db, 1<<20, []byte("while it ran"))
-	if p := must(c.Final(ctx)); p.StoredBytes == 0 {
+	if p := must.Get(c.Final(ctx)); p.StoredBytes == 0 {
 		t.Errorf("nothing was stored: %+v", p)
 	}
 	patch(db, 0, []byte("before a second try"))
@@ -174,21 +175,21 @@ func TestBusyWriters(t *testing.T) {
 	writer.Go(func() {
 		for i := 0; stop.Err() == nil; i++ {
 			patch(db, int64(i*8192%(2<<20)), fmt.Append(nil, i))
-			check(os.RemoveAll(fmt.Sprint(b.src, "/", i%5)))
+			must.Do(os.RemoveAll(fmt.Sprint(b.src, "/", i%5)))
 			if path := fmt.Sprint(i % 5); i%3 == 0 {
 				b.write(path+"/deep/file", noise(2, 300_000))
 			} else {
-				check(os.Truncate(b.write(path, noise(3, 300_000)), 10))
+				must.Do(os.Truncate(b.write(path, noise(3, 300_000)), 10))
 			}
 		}
 	})
 	c := b.begin()
 	for range 30 {
-		must(c.Live(ctx))
+		must.Get(c.Live(ctx))
 	}
 	noticed := false
 	for deadline := time.Now().Add(20 * time.Second); !noticed && time.Now().Before(deadline); {
-		noticed = slices.Contains(must(c.Final(ctx)).Disturbed, "v/db")
+		noticed = slices.Contains(must.Get(c.Final(ctx)).Disturbed, "v/db")
 	}
 	halt()
 	if writer.Wait(); !noticed {
@@ -200,10 +201,10 @@ func TestBusyWriters(t *testing.T) {
 func TestDamageNeverBlocksANewSnapshot(t *testing.T) {
 	flipAll := func(pattern string, at func(size int) int) func(*bed) {
 		return func(b *bed) {
-			for _, path := range must(filepath.Glob(b.dir + pattern)) {
-				data := must(os.ReadFile(path))
+			for _, path := range must.Get(filepath.Glob(b.dir + pattern)) {
+				data := must.Get(os.ReadFile(path))
 				data[at(len(data))] ^= 1
-				check(os.WriteFile(path, data, 0o600))
+				must.Do(os.WriteFile(path, data, 0o600))
 			}
 		}
 	}
@@ -214,10 +215,10 @@ func TestDamageNeverBlocksANewSnapshot(t *testing.T) {
 		"cached directories": flipAll("/work/*", last),
 		"index":              flipAll("/repo/index/*", first),
 		"snapshot":           flipAll("/repo/snapshots/*", first),
-		"lost packs":         func(b *bed) { check(os.RemoveAll(b.dir + "/repo/data")) },
+		"lost packs":         func(b *bed) { must.Do(os.RemoveAll(b.dir + "/repo/data")) },
 		"verified packs": func(b *bed) {
 			flipAll("/repo/data/*/*", first)(b)
-			must(b.repo.Verify(ctx, repo.VerifyOptions{ReadData: true}))
+			must.Get(b.repo.Verify(ctx, repo.VerifyOptions{ReadData: true}))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -256,7 +257,7 @@ func TestCaptureSurvivesAFaultAtEveryOperation(t *testing.T) {
 			b.write("dir/old", noise(1, 5000))
 			want, first := observe(b.src), b.snapshot()
 			b.write("dir/new", noise(2, 5000))
-			check(b.repo.Close())
+			must.Do(b.repo.Close())
 			be := &faulty.Backend{Backend: b.local(), Mode: mode, At: at}
 			r, err := repo.Open(ctx, be, password, repo.Options{Write: true})
 			if err == nil {
@@ -265,7 +266,7 @@ func TestCaptureSurvivesAFaultAtEveryOperation(t *testing.T) {
 			}
 			reached = be.Reached()
 			b.reopen(b.local(), repo.Options{Write: true})
-			report := must(b.repo.Verify(ctx, repo.VerifyOptions{ReadData: true}))
+			report := must.Get(b.repo.Verify(ctx, repo.VerifyOptions{ReadData: true}))
 			if !report.OK() || (report.Snapshots == 2) != (err == nil) && !errors.Is(err, repo.ErrUncertain) {
 				t.Fatalf("%s at %d: %v: %+v", mode, at, err, report)
 			}
@@ -281,7 +282,7 @@ func TestTheReserveIsKeptAndNothingIsWasted(t *testing.T) {
 		b := newBed(t)
 		b.write("small", noise(1, 1000))
 		b.snapshot()
-		before := must(faulty.Used(ctx, b.local()))
+		before := must.Get(faulty.Used(ctx, b.local()))
 		b.reopen(&faulty.Backend{Backend: b.local(), Limit: 30 << 20}, repo.Options{Write: true, Reserve: 20 << 20})
 		b.write("fits", noise(2, 1<<20))
 		grow := func() { b.write("big", noise(3, 12<<20)) }
@@ -291,10 +292,10 @@ func TestTheReserveIsKeptAndNothingIsWasted(t *testing.T) {
 		if err := b.tryCapture(b.repo, grow); !errors.Is(err, repo.ErrNoSpace) {
 			t.Errorf("got %v", err)
 		}
-		if after := must(faulty.Used(ctx, b.local())); after != before {
+		if after := must.Get(faulty.Used(ctx, b.local())); after != before {
 			t.Errorf("%d bytes became %d", before, after)
 		}
-		check(os.Remove(b.src + "/big"))
+		must.Do(os.Remove(b.src + "/big"))
 		wantState(t, observe(b.src), b.extract(b.snapshot()))
 	}
 }
@@ -302,17 +303,17 @@ func TestTheReserveIsKeptAndNothingIsWasted(t *testing.T) {
 func TestExtrasAndStreams(t *testing.T) {
 	b := newBed(t)
 	image := noise(1, 8_000_000)
-	own := must(SaveStream(ctx, b.repo, "image.tar", iotest.HalfReader(bytes.NewReader(image)), []string{"image=abc"}, nil))
+	own := must.Get(SaveStream(ctx, b.repo, "image.tar", iotest.HalfReader(bytes.NewReader(image)), []string{"image=abc"}, nil))
 	if id, _ := own.Tag("image"); id != "abc" {
 		t.Errorf("tags: %v", own.Tags)
 	}
 	c := b.begin()
 	shifted := slices.Concat([]byte("header"), image)
-	must(c.AddStream(ctx, "layers/app.tar", bytes.NewReader(shifted)))
+	must.Get(c.AddStream(ctx, "layers/app.tar", bytes.NewReader(shifted)))
 	if c.Added() > 2<<20 {
 		t.Errorf("a shifted stream added %d bytes", c.Added())
 	}
-	check(errors.Join(c.AddFile(ctx, "manifest", []byte("{}")), c.AddFile(ctx, "empty", nil)))
+	must.Do(errors.Join(c.AddFile(ctx, "manifest", []byte("{}")), c.AddFile(ctx, "empty", nil)))
 	for _, path := range []string{"", "manifest", "manifest/x", "layers", "../x", "volumes/w"} {
 		if c.AddFile(ctx, path, nil) == nil {
 			t.Errorf("%q was accepted", path)
@@ -324,14 +325,14 @@ func TestExtrasAndStreams(t *testing.T) {
 	id := b.finish(c)
 	for path, want := range map[string][]byte{"manifest": []byte("{}"), "empty": nil, "layers/app.tar": shifted} {
 		r, size, err := ReadFile(ctx, b.repo, id, path)
-		if err != nil || size != int64(len(want)) || !bytes.Equal(must(io.ReadAll(r)), want) {
+		if err != nil || size != int64(len(want)) || !bytes.Equal(must.Get(io.ReadAll(r)), want) {
 			t.Errorf("%s: %d bytes, %v", path, size, err)
 		}
 	}
 	if _, _, err := ReadFile(ctx, b.repo, id, "cut"); !errors.Is(err, repo.ErrNotFound) {
 		t.Errorf("got %v", err)
 	}
-	if list := must(List(ctx, b.repo, id, VolumesDir)); !slices.Equal(list, []Info{{"v", true, 0}}) {
+	if list := must.Get(List(ctx, b.repo, id, VolumesDir)); !slices.Equal(list, []Info{{"v", true, 0}}) {
 		t.Errorf("got %v", list)
 	}
 }
@@ -340,11 +341,11 @@ func TestAMissingSourceIsNoEmptyOne(t *testing.T) {
 	b := newBed(t)
 	b.write("file", nil)
 	c := b.begin()
-	must(c.Live(ctx))
+	must.Get(c.Live(ctx))
 	if _, err := c.Commit(ctx, nil); err == nil {
 		t.Error("committed without Final")
 	}
-	check(os.RemoveAll(b.src))
+	must.Do(os.RemoveAll(b.src))
 	if _, err := c.Final(ctx); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
@@ -367,11 +368,11 @@ func TestProgressEndsComplete(t *testing.T) {
 	}
 	c := b.begin()
 	c.opts.Progress = report
-	must(c.Live(ctx))
+	must.Get(c.Live(ctx))
 	want("Live")
 	id := b.finish(c)
-	must(b.rewind(id, RestoreOptions{Progress: report}))
+	must.Get(b.rewind(id, RestoreOptions{Progress: report}))
 	want("Restore")
-	check(Copy(ctx, b.src, b.dir+"/copy", CopyOptions{Progress: report}))
+	must.Do(Copy(ctx, b.src, b.dir+"/copy", CopyOptions{Progress: report}))
 	want("Copy")
 }

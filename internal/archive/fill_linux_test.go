@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 func TestRewindGoesByTheCacheOnlyAsFarAsItIsTrue(t *testing.T) {
@@ -16,8 +18,8 @@ func TestRewindGoesByTheCacheOnlyAsFarAsItIsTrue(t *testing.T) {
 			patch(dump, 100, []byte("row"))
 		},
 		"put back by hand": func(db, dump string) {
-			check(os.WriteFile(db, pages, 0o644))
-			check(os.WriteFile(dump, stream, 0o644))
+			must.Do(os.WriteFile(db, pages, 0o644))
+			must.Do(os.WriteFile(dump, stream, 0o644))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -29,7 +31,7 @@ func TestRewindGoesByTheCacheOnlyAsFarAsItIsTrue(t *testing.T) {
 			time.Sleep(2 * settle)
 			b.snapshot()
 			afterwards(db, dump)
-			changed := must(b.rewind(id, RestoreOptions{Check: true})).Modified.Bytes
+			changed := must.Get(b.rewind(id, RestoreOptions{Check: true})).Modified.Bytes
 			wantState(t, want, b.src)
 			if (changed == 0) != (name == "put back by hand") || name == "untouched" && changed > 128<<10+2<<20 {
 				t.Errorf("%d bytes were written", changed)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/holdfast/holdfast/internal/repo"
 	"github.com/holdfast/holdfast/internal/repo/backend"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 const (
@@ -34,21 +35,10 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	check(flag.Set("rapid.seed", "1"))
-	check(flag.Set("rapid.checks", "12"))
-	check(flag.Set("rapid.nofailfile", "true"))
+	must.Do(flag.Set("rapid.seed", "1"))
+	must.Do(flag.Set("rapid.checks", "12"))
+	must.Do(flag.Set("rapid.nofailfile", "true"))
 	os.Exit(m.Run())
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
 }
 
 // failer is what testing.T and rapid.T share.
@@ -69,20 +59,20 @@ type bed struct {
 func newBed(t failer) *bed { return newBedIn(t, "") }
 
 func newBedIn(t failer, parent string) *bed {
-	dir := must(os.MkdirTemp(parent, "archive"))
+	dir := must.Get(os.MkdirTemp(parent, "archive"))
 	b := &bed{t: t, dir: dir, src: dir + "/src"}
-	check(os.Mkdir(b.src, 0o755))
-	b.repo = must(repo.Init(ctx, backend.NewLocal(dir+"/repo"), password, repo.Options{}))
+	must.Do(os.Mkdir(b.src, 0o755))
+	b.repo = must.Get(repo.Init(ctx, backend.NewLocal(dir+"/repo"), password, repo.Options{}))
 	t.Cleanup(func() {
-		check(b.repo.Close())
-		check(os.RemoveAll(dir))
+		must.Do(b.repo.Close())
+		must.Do(os.RemoveAll(dir))
 	})
 	return b
 }
 
 func (b *bed) reopen(be backend.Backend, opts repo.Options) {
-	check(b.repo.Close())
-	b.repo = must(repo.Open(ctx, be, password, opts))
+	must.Do(b.repo.Close())
+	b.repo = must.Get(repo.Open(ctx, be, password, opts))
 }
 
 func (b *bed) local() backend.Backend { return backend.NewLocal(b.dir + "/repo") }
@@ -96,24 +86,24 @@ func (b *bed) begin(sources ...Source) *Capture {
 	if len(sources) == 0 {
 		sources = []Source{b.source()}
 	}
-	c := must(NewCapture(ctx, b.repo, sources, b.options()))
-	b.t.Cleanup(func() { check(c.Close()) })
+	c := must.Get(NewCapture(ctx, b.repo, sources, b.options()))
+	b.t.Cleanup(func() { must.Do(c.Close()) })
 	return c
 }
 
 func (b *bed) finish(c *Capture) repo.ID {
 	b.t.Helper()
-	if final := must(c.Final(ctx)); len(final.Disturbed) > 0 {
+	if final := must.Get(c.Final(ctx)); len(final.Disturbed) > 0 {
 		b.t.Fatalf("disturbed: %q", final.Disturbed)
 	}
-	s := must(c.Commit(ctx, nil))
-	check(c.Close())
+	s := must.Get(c.Commit(ctx, nil))
+	must.Do(c.Close())
 	return s.ID
 }
 
 func (b *bed) snapshot(sources ...Source) repo.ID {
 	c := b.begin(sources...)
-	must(c.Live(ctx))
+	must.Get(c.Live(ctx))
 	return b.finish(c)
 }
 
@@ -124,15 +114,15 @@ func (b *bed) rewind(id repo.ID, opts RestoreOptions) (Changes, error) {
 
 // extract restores a snapshot into a new folder.
 func (b *bed) extract(id repo.ID) string {
-	out := must(os.MkdirTemp(b.dir, "out"))
-	must(Restore(ctx, b.repo, id, Source{Name: "v", Path: out}, RestoreOptions{Check: true}))
+	out := must.Get(os.MkdirTemp(b.dir, "out"))
+	must.Get(Restore(ctx, b.repo, id, Source{Name: "v", Path: out}, RestoreOptions{Check: true}))
 	return out
 }
 
 func (b *bed) write(path string, data []byte) string {
 	path = filepath.Join(b.src, path)
-	check(os.MkdirAll(filepath.Dir(path), 0o755))
-	check(os.WriteFile(path, data, 0o644))
+	must.Do(os.MkdirAll(filepath.Dir(path), 0o755))
+	must.Do(os.WriteFile(path, data, 0o644))
 	return path
 }
 
@@ -152,18 +142,18 @@ func noise(seed uint64, size int) []byte {
 }
 
 func patch(path string, offset int64, data []byte) {
-	f := must(os.OpenFile(path, os.O_WRONLY, 0))
-	must(f.WriteAt(data, offset))
-	check(f.Close())
+	f := must.Get(os.OpenFile(path, os.O_WRONLY, 0))
+	must.Get(f.WriteAt(data, offset))
+	must.Do(f.Close())
 }
 
 func stat(path string) (st unix.Stat_t) {
-	check(unix.Lstat(path, &st))
+	must.Do(unix.Lstat(path, &st))
 	return st
 }
 
 func setTime(path string, t unix.Timespec) {
-	check(unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW))
+	must.Do(unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
 // state describes a tree by path, with none of the code under test.
@@ -171,20 +161,20 @@ type state map[string]string
 
 func observe(root string) state {
 	s, firstNames := state{}, map[uint64]string{}
-	check(filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		check(err)
-		st, rel := stat(path), must(filepath.Rel(root, path))
+	must.Do(filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		must.Do(err)
+		st, rel := stat(path), must.Get(filepath.Rel(root, path))
 		line := fmt.Sprintf("%o %d:%d %v dev=%d", st.Mode, st.Uid, st.Gid, st.Mtim, st.Rdev)
 		switch st.Mode & unix.S_IFMT {
 		case unix.S_IFREG:
-			line += fmt.Sprintf(" size=%d %.8x", st.Size, sha256.Sum256(must(os.ReadFile(path))))
+			line += fmt.Sprintf(" size=%d %.8x", st.Size, sha256.Sum256(must.Get(os.ReadFile(path))))
 		case unix.S_IFLNK:
-			line += fmt.Sprintf(" to=%q", must(os.Readlink(path)))
+			line += fmt.Sprintf(" to=%q", must.Get(os.Readlink(path)))
 		}
 		buf := make([]byte, 1024)
-		names := strings.Split(string(buf[:must(unix.Llistxattr(path, buf))]), "\x00")
+		names := strings.Split(string(buf[:must.Get(unix.Llistxattr(path, buf))]), "\x00")
 		for _, name := range slices.Sorted(slices.Values(names))[1:] {
-			line += fmt.Sprintf(" %q=%x", name, buf[:must(unix.Lgetxattr(path, name, buf))])
+			line += fmt.Sprintf(" %q=%x", name, buf[:must.Get(unix.Lgetxattr(path, name, buf))])
 		}
 		if first, ok := firstNames[st.Ino]; ok {
 			line += " link=" + first

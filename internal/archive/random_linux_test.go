@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/holdfast/holdfast/internal/repo"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 // mutator changes a tree at random. With portable set, it keeps to what restic 0.14 restores.
@@ -30,7 +31,7 @@ func (m mutator) number(n int) int { return rapid.IntRange(0, n).Draw(m.t, "") }
 // existing returns an entry of one of the types, or "".
 func (m mutator) existing(types ...uint32) string {
 	var paths []string
-	check(filepath.Walk(m.root, func(path string, _ os.FileInfo, err error) error {
+	must.Do(filepath.Walk(m.root, func(path string, _ os.FileInfo, err error) error {
 		if len(types) == 0 || slices.Contains(types, stat(path).Mode&unix.S_IFMT) {
 			paths = append(paths, path)
 		}
@@ -45,7 +46,7 @@ func (m mutator) existing(types ...uint32) string {
 // vacancy returns a free path, which it may have emptied.
 func (m mutator) vacancy() string {
 	path := m.existing(unix.S_IFDIR) + "/" + pick(m, "a", "b", "c", "d", "e", "A b", "\xff\xfe", `"q\`, "é<\n>", "-", "root")
-	check(os.RemoveAll(path))
+	must.Do(os.RemoveAll(path))
 	return path
 }
 
@@ -62,24 +63,24 @@ func (m mutator) data() []byte {
 func (m mutator) create() {
 	switch path := m.vacancy(); pick(m, "file", "dir", "file", "link", "sparse", "dir", "symlink", "fifo", "device") {
 	case "file":
-		check(os.WriteFile(path, m.data(), 0o644))
+		must.Do(os.WriteFile(path, m.data(), 0o644))
 	case "sparse":
-		check(os.WriteFile(path, nil, 0o644))
+		must.Do(os.WriteFile(path, nil, 0o644))
 		patch(path, int64(m.number(2<<20)), m.data())
-		check(os.Truncate(path, stat(path).Size+int64(m.number(1<<20))))
+		must.Do(os.Truncate(path, stat(path).Size+int64(m.number(1<<20))))
 	case "dir":
-		check(os.Mkdir(path, 0o755))
+		must.Do(os.Mkdir(path, 0o755))
 	case "symlink":
 		target := pick(m, "..", "a", "/nowhere", "\xfd")
 		if m.portable {
 			target = "../é"
 		}
-		check(os.Symlink(target, path))
+		must.Do(os.Symlink(target, path))
 	case "fifo":
-		check(unix.Mkfifo(path, 0o644))
+		must.Do(unix.Mkfifo(path, 0o644))
 	case "device":
 		if isRoot {
-			check(unix.Mknod(path, pick[uint32](m, unix.S_IFCHR, unix.S_IFBLK)|0o600, int(unix.Mkdev(240, uint32(m.number(300))))))
+			must.Do(unix.Mknod(path, pick[uint32](m, unix.S_IFCHR, unix.S_IFBLK)|0o600, int(unix.Mkdev(240, uint32(m.number(300))))))
 		}
 	case "link":
 		types := []uint32{unix.S_IFREG}
@@ -87,7 +88,7 @@ func (m mutator) create() {
 			types = append(types, unix.S_IFLNK, unix.S_IFIFO)
 		}
 		if from := m.existing(types...); from != "" {
-			check(unix.Linkat(unix.AT_FDCWD, from, unix.AT_FDCWD, path, 0))
+			must.Do(unix.Linkat(unix.AT_FDCWD, from, unix.AT_FDCWD, path, 0))
 		}
 	}
 }
@@ -108,20 +109,20 @@ func (m mutator) retouch() {
 		if m.portable {
 			name = "user.a"
 		}
-		check(unix.Setxattr(path, name, noise(1, m.number(40)), 0))
+		must.Do(unix.Setxattr(path, name, noise(1, m.number(40)), 0))
 	case "mode":
-		check(unix.Chmod(path, uint32(m.number(0o7777))|0o700))
+		must.Do(unix.Chmod(path, uint32(m.number(0o7777))|0o700))
 	case "owner":
 		if isRoot {
-			check(os.Lchown(m.existing(), m.number(70000), m.number(70000)))
+			must.Do(os.Lchown(m.existing(), m.number(70000), m.number(70000)))
 		}
 	case "time":
 		setTime(m.existing(), unix.Timespec{Sec: pick[int64](m, 0, 1e9, 4e9), Nsec: int64(m.number(999_999_999))})
 	case "acl":
-		check(unix.Setxattr(path, "system.posix_acl_access", acl(uint32(m.number(9))), 0))
+		must.Do(unix.Setxattr(path, "system.posix_acl_access", acl(uint32(m.number(9))), 0))
 	case "default acl":
 		if !m.portable {
-			check(unix.Setxattr(m.existing(unix.S_IFDIR), "system.posix_acl_default", acl(7), 0))
+			must.Do(unix.Setxattr(m.existing(unix.S_IFDIR), "system.posix_acl_default", acl(7), 0))
 		}
 	}
 }
@@ -137,9 +138,9 @@ func (m mutator) edit() {
 		patch(path, int64(at), pick(m, []byte("x"), make([]byte, 600<<10), noise(9, 9000)))
 		setTime(path, st.Mtim)
 	case "truncate":
-		check(os.Truncate(path, int64(at)))
+		must.Do(os.Truncate(path, int64(at)))
 	case "insert":
-		check(os.WriteFile(path, slices.Insert(must(os.ReadFile(path)), at, 1, 2, 3), 0))
+		must.Do(os.WriteFile(path, slices.Insert(must.Get(os.ReadFile(path)), at, 1, 2, 3), 0))
 	case "rename":
 		if from := m.existing(); from != m.root {
 			_ = os.Rename(from, m.vacancy()) // fails if one holds the other
@@ -166,7 +167,7 @@ func TestRandomHistoriesComeBackExactly(t *testing.T) {
 			c := b.begin()
 			c.opts.NoStash = pick(m, false, true)
 			for range m.number(2) {
-				must(pick(m, c.Live, c.Live, c.Final)(ctx))
+				must.Get(pick(m, c.Live, c.Live, c.Final)(ctx))
 				m.mutate(4)
 			}
 			id := b.finish(c)
@@ -176,20 +177,20 @@ func TestRandomHistoriesComeBackExactly(t *testing.T) {
 		for _, id := range []repo.ID{ids[1], ids[0], ids[2]} {
 			wantState(t, states[id], b.extract(id))
 			before := observe(b.src)
-			planned := must(b.rewind(id, RestoreOptions{DryRun: true}))
+			planned := must.Get(b.rewind(id, RestoreOptions{DryRun: true}))
 			wantState(t, before, b.src)
 			if planned.None() != maps.Equal(before, states[id]) {
 				t.Fatalf("dry run: %+v", planned)
 			}
-			must(b.rewind(id, RestoreOptions{}))
+			must.Get(b.rewind(id, RestoreOptions{}))
 			wantState(t, states[id], b.src)
-			if again := must(b.rewind(id, RestoreOptions{})); !again.None() {
+			if again := must.Get(b.rewind(id, RestoreOptions{})); !again.None() {
 				t.Fatalf("a second restore changed %+v", again)
 			}
-			check(Copy(ctx, b.src, copied, CopyOptions{}))
+			must.Do(Copy(ctx, b.src, copied, CopyOptions{}))
 			wantState(t, states[id], copied)
 		}
-		if changes := must(Diff(ctx, b.repo, ids[2], b.snapshot(), "", 0)); !changes.None() {
+		if changes := must.Get(Diff(ctx, b.repo, ids[2], b.snapshot(), "", 0)); !changes.None() {
 			t.Fatalf("a restored tree differs from its snapshot: %+v", changes)
 		}
 	})

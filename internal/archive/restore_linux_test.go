@@ -19,23 +19,24 @@ import (
 	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/repo/backend/faulty"
 	"github.com/holdfast/holdfast/internal/repo/format"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 // forge commits a snapshot whose source "v" is the node that build returns.
 func (b *bed) forge(build func(w *repo.Writer) format.Node) repo.ID {
-	w := must(b.repo.NewWriter(ctx))
+	w := must.Get(b.repo.NewWriter(ctx))
 	defer w.Close()
 	var d draft
-	check(d.put("volumes/v", build(w)))
-	return must(w.Commit(ctx, repo.Snapshot{Tree: must(d.save(ctx, w))})).ID
+	must.Do(d.put("volumes/v", build(w)))
+	return must.Get(w.Commit(ctx, repo.Snapshot{Tree: must.Get(d.save(ctx, w))})).ID
 }
 
 // rebase makes restic's backup of the source, which it stores by absolute path, a source "v".
 func (b *bed) rebase(tag string) repo.ID {
 	list, _, err := b.repo.Snapshots(ctx)
-	check(err)
+	must.Do(err)
 	s := list[slices.IndexFunc(list, func(s repo.Snapshot) bool { return slices.Contains(s.Tags, tag) })]
-	return b.forge(func(*repo.Writer) format.Node { return *must(b.repo.Lookup(ctx, s.Tree, b.src)) })
+	return b.forge(func(*repo.Writer) format.Node { return *must.Get(b.repo.Lookup(ctx, s.Tree, b.src)) })
 }
 
 func TestRewindRewritesOnlyWhatDiffers(t *testing.T) {
@@ -45,19 +46,19 @@ func TestRewindRewritesOnlyWhatDiffers(t *testing.T) {
 	b.write("mode", nil)
 	want, id := observe(b.src), b.snapshot()
 	patch(db, 2<<20, []byte("page"))
-	check(errors.Join(os.RemoveAll(b.src+"/gone"), os.Chmod(b.src+"/mode", 0o600)))
+	must.Do(errors.Join(os.RemoveAll(b.src+"/gone"), os.Chmod(b.src+"/mode", 0o600)))
 	b.write("new/file", []byte("123"))
 
 	const happened = "modified db, removed gone, removed gone/file, metadata mode, added new, added new/file"
-	live := must(DiffLive(ctx, b.repo, id, b.source(), RestoreOptions{}))
-	stored := must(Diff(ctx, b.repo, id, b.snapshot(), "volumes/v", 0))
+	live := must.Get(DiffLive(ctx, b.repo, id, b.source(), RestoreOptions{}))
+	stored := must.Get(Diff(ctx, b.repo, id, b.snapshot(), "volumes/v", 0))
 	for _, c := range []Changes{live, stored} {
 		if summary(c) != happened || c.Modified != (Count{1, 128 << 10}) || c.Added != (Count{2, 3}) || c.Removed != (Count{2, 5}) {
 			t.Errorf("%+v", c)
 		}
 	}
 	dbBefore, sameBefore := stat(db), stat(same)
-	c := must(b.rewind(id, RestoreOptions{Check: true, Limit: 2}))
+	c := must.Get(b.rewind(id, RestoreOptions{Check: true, Limit: 2}))
 	if summary(c) != "modified db, added gone" || c.Unlisted != 4 || c.Modified.Bytes != 128<<10 {
 		t.Errorf("%+v", c)
 	}
@@ -74,7 +75,7 @@ func TestWhatIsLeftAlone(t *testing.T) {
 	b.write("sub/mount/theirs", []byte("old"))
 	b.write("compose.yaml", []byte("old"))
 	b.write("deleted", []byte("old"))
-	check(errors.Join(unix.Setxattr(b.src, mark, []byte("old"), 0), unix.Setxattr(b.src+"/sub", mark, []byte("data"), 0)))
+	must.Do(errors.Join(unix.Setxattr(b.src, mark, []byte("old"), 0), unix.Setxattr(b.src+"/sub", mark, []byte("data"), 0)))
 	id := b.snapshot(source)
 	markOf := func(path string) string {
 		buf := make([]byte, 9)
@@ -87,20 +88,20 @@ func TestWhatIsLeftAlone(t *testing.T) {
 
 	kept := []string{b.write("sub/mount/theirs", []byte("new")), b.write("compose.yaml", []byte("new")), b.write("new/deep/.env", []byte("new"))}
 	b.write("new/junk", nil)
-	check(errors.Join(os.Remove(b.src+"/deleted"), unix.Setxattr(b.src, mark, []byte("new"), 0), unix.Mknod(b.src+"/socket", unix.S_IFSOCK|0o600, 0)))
-	c := must(Restore(ctx, b.repo, id, source, RestoreOptions{Keep: []string{"compose.yaml", "./new/deep/.env", "deleted"}}))
+	must.Do(errors.Join(os.Remove(b.src+"/deleted"), unix.Setxattr(b.src, mark, []byte("new"), 0), unix.Mknod(b.src+"/socket", unix.S_IFSOCK|0o600, 0)))
+	c := must.Get(Restore(ctx, b.repo, id, source, RestoreOptions{Keep: []string{"compose.yaml", "./new/deep/.env", "deleted"}}))
 	if summary(c) != "removed new/junk" || markOf(b.src) != "new" {
 		t.Errorf("mark %q; %+v", markOf(b.src), c)
 	}
 	for _, path := range kept {
-		if string(must(os.ReadFile(path))) != "new" {
+		if string(must.Get(os.ReadFile(path))) != "new" {
 			t.Errorf("%s was rewound", path)
 		}
 	}
 
-	dst := must(os.MkdirTemp(b.dir, "copy"))
-	check(unix.Setxattr(dst, mark, []byte("own"), 0))
-	if check(Copy(ctx, b.src, dst, CopyOptions{Exclude: source.Exclude})); markOf(dst) != "own" || observe(dst)["sub/mount"] != "" {
+	dst := must.Get(os.MkdirTemp(b.dir, "copy"))
+	must.Do(unix.Setxattr(dst, mark, []byte("own"), 0))
+	if must.Do(Copy(ctx, b.src, dst, CopyOptions{Exclude: source.Exclude})); markOf(dst) != "own" || observe(dst)["sub/mount"] != "" {
 		t.Errorf("copied: %v", observe(dst))
 	}
 }
@@ -110,10 +111,10 @@ func TestRestoreOnePath(t *testing.T) {
 	b.write("a/b/file", []byte("old"))
 	b.write("other", []byte("old"))
 	want, id := observe(b.src), b.snapshot()
-	check(os.RemoveAll(b.src + "/a"))
+	must.Do(os.RemoveAll(b.src + "/a"))
 	b.write("other", []byte("new"))
 	b.write("newer", nil)
-	if c := must(b.rewind(id, RestoreOptions{Path: "a/b/file"})); summary(c) != "added a, added a/b, added a/b/file" {
+	if c := must.Get(b.rewind(id, RestoreOptions{Path: "a/b/file"})); summary(c) != "added a, added a/b, added a/b/file" {
 		t.Errorf("%+v", c)
 	}
 	if got := observe(b.src); got["a/b/file"] != want["a/b/file"] || got["a"] != want["a"] || got["other"] == want["other"] || got["newer"] == "" {
@@ -128,13 +129,13 @@ func TestSingleFileStaysTheSameFile(t *testing.T) {
 	b := newBed(t)
 	b.src = b.write("app.db", noise(1, 400<<10))
 	want, id, inode := observe(b.src), b.snapshot(), stat(b.src).Ino
-	check(errors.Join(os.WriteFile(b.src, noise(2, 900<<10), 0), os.Chmod(b.src, 0o600)))
-	must(b.rewind(id, RestoreOptions{}))
+	must.Do(errors.Join(os.WriteFile(b.src, noise(2, 900<<10), 0), os.Chmod(b.src, 0o600)))
+	must.Get(b.rewind(id, RestoreOptions{}))
 	if wantState(t, want, b.src); stat(b.src).Ino != inode {
 		t.Error("the file was replaced, which a bind mount would not see")
 	}
 	wantState(t, want, b.extract(id)+"/v")
-	check(Copy(ctx, b.src, b.dir, CopyOptions{}))
+	must.Do(Copy(ctx, b.src, b.dir, CopyOptions{}))
 	wantState(t, want, b.dir+"/app.db")
 }
 
@@ -144,11 +145,11 @@ func TestHolesStayHolesAndZerosStayAllocated(t *testing.T) {
 	sparse := b.write("sparse", nil)
 	patch(sparse, 100_000, []byte("x"))
 	patch(sparse, 30<<20, []byte("y"))
-	check(os.Truncate(sparse, 40<<20+1))
+	must.Do(os.Truncate(sparse, 40<<20+1))
 	want, id := observe(b.src), b.snapshot()
-	check(Copy(ctx, b.src, b.dir+"/copy", CopyOptions{}))
+	must.Do(Copy(ctx, b.src, b.dir+"/copy", CopyOptions{}))
 	patch(sparse, 5<<20, noise(1, 2<<20))
-	must(b.rewind(id, RestoreOptions{}))
+	must.Get(b.rewind(id, RestoreOptions{}))
 	for _, dir := range []string{b.src, b.extract(id), b.dir + "/copy"} {
 		wantState(t, want, dir)
 		if holes, zeros := stat(dir+"/sparse").Blocks*512, stat(dir+"/wal").Blocks*512; holes > 256<<10 || zeros < 2<<20 {
@@ -164,8 +165,8 @@ func TestNoLinkLeadsOutOfTheTarget(t *testing.T) {
 	}
 	want, id := observe(b.src), b.snapshot()
 	outside := b.dir + "/outside"
-	check(errors.Join(os.Mkdir(outside, 0o700), os.WriteFile(outside+"/file", []byte("keep"), 0o600), os.WriteFile(outside+"/equal", []byte("ours"), 0o600)))
-	check(errors.Join(os.RemoveAll(b.src), os.Mkdir(b.src, 0o755),
+	must.Do(errors.Join(os.Mkdir(outside, 0o700), os.WriteFile(outside+"/file", []byte("keep"), 0o600), os.WriteFile(outside+"/equal", []byte("ours"), 0o600)))
+	must.Do(errors.Join(os.RemoveAll(b.src), os.Mkdir(b.src, 0o755),
 		os.Symlink(outside, b.src+"/dir"), os.Symlink(outside, b.src+"/newer"), os.Symlink(outside+"/file", b.src+"/soft"),
 		os.Link(outside+"/file", b.src+"/hard"), os.Link(outside+"/equal", b.src+"/equal")))
 	before := observe(outside)
@@ -174,7 +175,7 @@ func TestNoLinkLeadsOutOfTheTarget(t *testing.T) {
 			t.Errorf("%s was restored", path)
 		}
 	}
-	must(b.rewind(id, RestoreOptions{}))
+	must.Get(b.rewind(id, RestoreOptions{}))
 	wantState(t, want, b.src)
 	wantState(t, before, outside)
 }
@@ -188,7 +189,7 @@ func TestForgedTreesAreRefused(t *testing.T) {
 	} {
 		b := newBed(t)
 		id := b.forge(func(w *repo.Writer) format.Node {
-			return format.Node{Type: format.Dir, Subtree: must(w.SaveBlob(ctx, format.TreeBlob, []byte(`{"nodes":[`+nodes+`]}`)))}
+			return format.Node{Type: format.Dir, Subtree: must.Get(w.SaveBlob(ctx, format.TreeBlob, []byte(`{"nodes":[`+nodes+`]}`)))}
 		})
 		before := observe(b.dir)
 		_, err := b.rewind(id, RestoreOptions{Check: true})
@@ -210,7 +211,7 @@ func TestDamageRefusesBeforeAnyChange(t *testing.T) {
 	b := newBed(t)
 	b.write("z/precious", noise(1, 1<<20))
 	id := b.snapshot()
-	for _, pack := range must(filepath.Glob(b.dir + "/repo/data/*/*")) {
+	for _, pack := range must.Get(filepath.Glob(b.dir + "/repo/data/*/*")) {
 		if stat(pack).Size > 1<<20 {
 			patch(pack, 500_000, []byte("rot"))
 		}
@@ -228,7 +229,7 @@ func TestDamageRefusesBeforeAnyChange(t *testing.T) {
 		}
 	}
 	r, _, err := ReadFile(ctx, b.repo, id, "volumes/v/z/precious")
-	if check(err); !errors.Is(func() error { _, err := io.ReadAll(r); return err }(), repo.ErrDamaged) {
+	if must.Do(err); !errors.Is(func() error { _, err := io.ReadAll(r); return err }(), repo.ErrDamaged) {
 		t.Error("a damaged file was read")
 	}
 }
@@ -236,23 +237,23 @@ func TestDamageRefusesBeforeAnyChange(t *testing.T) {
 func TestInterruptedRestoreResumes(t *testing.T) {
 	t.Parallel()
 	b := newBed(t)
-	check(os.Link(b.write("a/db", noise(1, 512<<10)), b.src+"/link"))
+	must.Do(os.Link(b.write("a/db", noise(1, 512<<10)), b.src+"/link"))
 	b.write("b/file", noise(2, 300<<10))
 	want, id := observe(b.src), b.snapshot()
 	for at, reached := 1, true; reached; at++ {
-		check(os.RemoveAll(b.src + "/a"))
+		must.Do(os.RemoveAll(b.src + "/a"))
 		b.write("b/file", noise(3, 700<<10))
 		b.write("c", nil)
 		be := &faulty.Backend{Backend: b.local(), Mode: faulty.Kill, At: at}
 		r, err := repo.Open(ctx, be, password, repo.Options{})
 		if err == nil {
 			_, err = Restore(ctx, r, id, b.source(), RestoreOptions{})
-			check(r.Close())
+			must.Do(r.Close())
 		}
 		if reached = be.Reached(); reached == (err == nil) {
 			t.Fatalf("killed at %d: %v", at, err)
 		}
-		must(b.rewind(id, RestoreOptions{}))
+		must.Get(b.rewind(id, RestoreOptions{}))
 		wantState(t, want, b.src)
 	}
 }
@@ -261,10 +262,10 @@ func TestCopyTrustsNoTimesAndSparesItsSource(t *testing.T) {
 	b := newBed(t)
 	b.write("dir/file", noise(1, 1<<20))
 	want, dst := observe(b.src), b.dir+"/copy"
-	check(Copy(ctx, b.src, dst, CopyOptions{}))
+	must.Do(Copy(ctx, b.src, dst, CopyOptions{}))
 	patch(dst+"/dir/file", 9, make([]byte, 4096))
 	setTime(dst+"/dir/file", stat(b.src+"/dir/file").Mtim)
-	check(Copy(ctx, b.src, dst, CopyOptions{}))
+	must.Do(Copy(ctx, b.src, dst, CopyOptions{}))
 	wantState(t, want, dst)
 	for _, dst := range []string{b.src, b.src + "/dir/inner", b.dir} {
 		if Copy(ctx, b.src, dst, CopyOptions{}) == nil {
@@ -293,18 +294,18 @@ func TestCopyTrustsNoTimesAndSparesItsSource(t *testing.T) {
 
 // testdata/repo was written by the first release. Later ones must read it as it is.
 func TestStoredRepositoryStillOpens(t *testing.T) {
-	r := must(repo.Open(ctx, backend.NewLocal("testdata/repo"), password, repo.Options{}))
+	r := must.Get(repo.Open(ctx, backend.NewLocal("testdata/repo"), password, repo.Options{}))
 	defer r.Close()
 	list, _, err := r.Snapshots(ctx)
-	if report := must(r.Verify(ctx, repo.VerifyOptions{ReadData: true})); err != nil || len(list) != 1 || !report.OK() {
+	if report := must.Get(r.Verify(ctx, repo.VerifyOptions{ReadData: true})); err != nil || len(list) != 1 || !report.OK() {
 		t.Fatalf("%v, %v, %+v", list, err, report)
 	}
 	id := list[0].ID
-	if manifest, _, err := ReadFile(ctx, r, id, "manifest"); err != nil || string(must(io.ReadAll(manifest))) != "{}" {
+	if manifest, _, err := ReadFile(ctx, r, id, "manifest"); err != nil || string(must.Get(io.ReadAll(manifest))) != "{}" {
 		t.Errorf("the manifest differs: %v", err)
 	}
 	out := t.TempDir()
-	must(Restore(ctx, r, id, Source{Name: "v", Path: out}, RestoreOptions{Check: true}))
+	must.Get(Restore(ctx, r, id, Source{Name: "v", Path: out}, RestoreOptions{Check: true}))
 	got := observe(out)
 	file := fmt.Sprintf(`104755 999:999 {1700000000 0} dev=0 size=5 %.8x "user.note"=%x`, sha256.Sum256([]byte("hello")), "kept")
 	want := state{

@@ -7,6 +7,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 func TestARestoreMendsWhatWasSharedAndKeepsTheRestShared(t *testing.T) {
@@ -15,10 +17,10 @@ func TestARestoreMendsWhatWasSharedAndKeepsTheRestShared(t *testing.T) {
 	if out, err := exec.Command("sh", "-c", mount, disk).CombinedOutput(); err != nil {
 		t.Fatalf("a file system with reflinks needs root and mkfs.xfs; use `make test`: %v\n%s", err, out)
 	}
-	t.Cleanup(func() { check(unix.Unmount(disk, unix.MNT_DETACH)) })
+	t.Cleanup(func() { must.Do(unix.Unmount(disk, unix.MNT_DETACH)) })
 	used := func() int64 {
 		var st unix.Statfs_t
-		check(unix.Statfs(disk, &st))
+		must.Do(unix.Statfs(disk, &st))
 		return int64(st.Blocks-st.Bfree) * st.Bsize
 	}
 	const large = 16 << 20
@@ -30,13 +32,13 @@ func TestARestoreMendsWhatWasSharedAndKeepsTheRestShared(t *testing.T) {
 	mtime := stat(changed).Mtim
 	patch(changed, 5<<20, []byte("newer"))
 	setTime(changed, mtime)
-	check(os.Truncate(shrunk, worthSharing))
+	must.Do(os.Truncate(shrunk, worthSharing))
 	b.write("newer/file", noise(4, worthSharing))
-	live, clone := observe(b.src), must(os.MkdirTemp(b.dir, "clone"))
+	live, clone := observe(b.src), must.Get(os.MkdirTemp(b.dir, "clone"))
 	unix.Sync()
 	before := used()
 	Share(ctx, b.src, clone, nil)
-	must(Restore(ctx, b.repo, id, Source{Name: "v", Path: clone}, RestoreOptions{}))
+	must.Get(Restore(ctx, b.repo, id, Source{Name: "v", Path: clone}, RestoreOptions{}))
 
 	if diff := cmp.Diff(want, observe(clone)) + cmp.Diff(live, observe(b.src)); diff != "" {
 		t.Fatal(diff)

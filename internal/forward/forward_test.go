@@ -5,18 +5,13 @@ import (
 	"net"
 	"testing"
 	"time"
-)
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
+	"github.com/holdfast/holdfast/internal/testbed/must"
+)
 
 // serve forwards to a target from a port that was free a moment ago, and returns a client.
 func serve(t *testing.T, protocol, target string) net.Conn {
-	free := must(net.Listen("tcp", "127.0.0.1:0"))
+	free := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	address := free.Addr().String()
 	_ = free.Close()
 	go func() { _ = Serve(t.Context(), []string{protocol + "=" + address + "=" + target}) }()
@@ -30,25 +25,25 @@ func serve(t *testing.T, protocol, target string) net.Conn {
 }
 
 func TestAReplyFollowsTheEndOfTheRequest(t *testing.T) {
-	server := must(net.Listen("tcp", "127.0.0.1:0"))
+	server := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	defer server.Close()
 	go func() {
-		conn := must(server.Accept())
+		conn := must.Get(server.Accept())
 		defer conn.Close()
-		must(conn.Write(append(must(io.ReadAll(conn)), " back"...)))
+		must.Get(conn.Write(append(must.Get(io.ReadAll(conn)), " back"...)))
 	}()
 	client := serve(t, "tcp", server.Addr().String())
-	must(client.Write([]byte("there and")))
+	must.Get(client.Write([]byte("there and")))
 	if err := client.(*net.TCPConn).CloseWrite(); err != nil {
 		t.Fatal(err)
 	}
-	if got := string(must(io.ReadAll(client))); got != "there and back" {
+	if got := string(must.Get(io.ReadAll(client))); got != "there and back" {
 		t.Fatalf("got %q", got)
 	}
 }
 
 func TestADatagramIsAnswered(t *testing.T) {
-	server := must(net.ListenPacket("udp", "127.0.0.1:0"))
+	server := must.Get(net.ListenPacket("udp", "127.0.0.1:0"))
 	defer server.Close()
 	go func() {
 		for request := make([]byte, 64); ; {

@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/repo/backend/s3"
 	"github.com/holdfast/holdfast/internal/repo/backend/s3/s3test"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 func failing(status int, code string) s3test.Hook {
@@ -63,15 +64,15 @@ func TestABadServerIsBorneWith(t *testing.T) {
 			})
 			for n := range 5 {
 				v.take(0, 2*n+2)
-				must(v.push(d))
+				must.Get(v.push(d))
 			}
 			wantPoints(t, d, "shop", 5)
-			if got, want := len(must(d.be.List(t.Context(), backend.Pack))), len(must(server.Objects("bucket", "data/"))); got != want || want < 10 {
+			if got, want := len(must.Get(d.be.List(t.Context(), backend.Pack))), len(must.Get(server.Objects("bucket", "data/"))); got != want || want < 10 {
 				t.Fatalf("the listing has %d packs of %d", got, want)
 			}
 			wantSound(t, d)
 			fresh := newVault(t, "shop", "two")
-			fresh.wantFiles(must(fresh.pull(d)).Copied[0], 0, 10)
+			fresh.wantFiles(must.Get(fresh.pull(d)).Copied[0], 0, 10)
 		})
 	}
 }
@@ -98,7 +99,7 @@ func TestAPushThatIsCutOffResumes(t *testing.T) {
 	wantPoints(t, d, "shop", 0)
 
 	server.Intercept(nil)
-	if sent := must(v.push(d)); sent.Bytes > (108-40)*fileSize {
+	if sent := must.Get(v.push(d)); sent.Bytes > (108-40)*fileSize {
 		t.Fatalf("the second push sent %d files' worth", sent.Bytes/fileSize)
 	}
 	restic(t, server.Address("bucket"), "check", "--read-data")
@@ -139,25 +140,25 @@ func TestADamagedPackIsFoundAndMended(t *testing.T) {
 			server := startS3(t)
 			d, v := cheap(t, server.Address("bucket")), newVault(t, "shop", "one")
 			v.take(1, 9)
-			must(v.push(d))
-			for key, pack := range must(server.Objects("bucket", "data/")) {
+			must.Get(v.push(d))
+			for key, pack := range must.Get(server.Objects("bucket", "data/")) {
 				if len(pack) > fileSize {
-					check(server.Replace("bucket", key, spoil(pack)))
+					must.Do(server.Replace("bucket", key, spoil(pack)))
 				}
 			}
 			fresh := newVault(t, "shop", "two")
 			if got, err := fresh.pull(d); !errors.Is(err, repo.ErrDamaged) || len(got.Held) > 0 {
 				t.Fatalf("the pull did %+v, and gave %v", got, err)
 			}
-			if report := must(d.Verify(t.Context(), repo.VerifyOptions{ReadData: true})); len(report.Files) != 1 || len(report.Affected) != 1 {
+			if report := must.Get(d.Verify(t.Context(), repo.VerifyOptions{ReadData: true})); len(report.Files) != 1 || len(report.Affected) != 1 {
 				t.Fatalf("verify found %+v", report)
 			}
-			check(d.repo.Unlock())
-			if sent := must(v.push(d)); sent.Bytes < fileSize {
+			must.Do(d.repo.Unlock())
+			if sent := must.Get(v.push(d)); sent.Bytes < fileSize {
 				t.Fatalf("the next push did %+v", sent)
 			}
-			fresh.wantFiles(must(fresh.pull(d)).Copied[0], 1, 9)
-			must(d.Prune(t.Context(), Retention{Project: "shop"}))
+			fresh.wantFiles(must.Get(fresh.pull(d)).Copied[0], 1, 9)
+			must.Get(d.Prune(t.Context(), Retention{Project: "shop"}))
 			wantSound(t, d)
 		})
 	}
@@ -168,7 +169,7 @@ func TestReadOnlyCredentialsPullAndVerifyInFewRequests(t *testing.T) {
 	server := startS3(t)
 	d, v := cheap(t, server.Address("bucket")), newVault(t, "shop", "one")
 	v.take(0, 100)
-	must(v.push(d))
+	must.Get(v.push(d))
 	var reads atomic.Int64
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if isPack(r, http.MethodGet) {
@@ -181,10 +182,10 @@ func TestReadOnlyCredentialsPullAndVerifyInFewRequests(t *testing.T) {
 		}
 	})
 	fresh := newVault(t, "shop", "two")
-	if fresh.wantFiles(must(fresh.pull(d)).Copied[0], 0, 100); reads.Load() > 8 {
+	if fresh.wantFiles(must.Get(fresh.pull(d)).Copied[0], 0, 100); reads.Load() > 8 {
 		t.Errorf("100 folders took %d reads", reads.Load())
 	}
-	if report := must(d.Verify(t.Context(), repo.VerifyOptions{ReadData: true, Sample: 0.3})); !report.OK() || report.Read == 0 || report.Read >= report.Bytes {
+	if report := must.Get(d.Verify(t.Context(), repo.VerifyOptions{ReadData: true, Sample: 0.3})); !report.OK() || report.Read == 0 || report.Read >= report.Bytes {
 		t.Errorf("a sample gave %+v", report)
 	}
 	if _, err := v.push(d); !errors.Is(err, fs.ErrPermission) {
@@ -204,6 +205,6 @@ func TestNoCredentials(t *testing.T) {
 	if _, err := Open(t.Context(), options(address, password)); !errors.Is(err, fault.ErrInput) {
 		t.Fatalf("no credentials gave %v", err)
 	}
-	check(os.WriteFile(home+"/credentials", []byte("[backup]\naws_access_key_id = a\naws_secret_access_key = b\n"), 0o600))
+	must.Do(os.WriteFile(home+"/credentials", []byte("[backup]\naws_access_key_id = a\naws_secret_access_key = b\n"), 0o600))
 	open(t.Context(), t, address)
 }

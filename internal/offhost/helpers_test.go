@@ -18,27 +18,17 @@ import (
 	"github.com/holdfast/holdfast/internal/repo/backend/s3"
 	"github.com/holdfast/holdfast/internal/repo/backend/s3/s3test"
 	"github.com/holdfast/holdfast/internal/repo/format"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 const password, vaultPassword = "what a person chose", "00112233445566778899aabbccddeeff"
 
 func TestMain(m *testing.M) {
 	for name, value := range s3test.Env {
-		check(os.Setenv(name, value))
+		must.Do(os.Setenv(name, value))
 	}
 	minio.DefaultRetryUnit = time.Microsecond // the library pauses even after its only attempt
 	os.Exit(m.Run())
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
 }
 
 // vault is one project's repository on one host.
@@ -51,8 +41,8 @@ type vault struct {
 
 func newVault(t *testing.T, project, host string) *vault {
 	v := &vault{t: t, dir: t.TempDir(), origin: point.Origin{Project: project, Host: host}}
-	v.Repo = must(repo.Init(t.Context(), backend.NewLocal(v.dir), vaultPassword, repo.Options{}))
-	t.Cleanup(func() { check(v.Close()) })
+	v.Repo = must.Get(repo.Init(t.Context(), backend.NewLocal(v.dir), vaultPassword, repo.Options{}))
+	t.Cleanup(func() { must.Do(v.Close()) })
 	return v
 }
 
@@ -71,14 +61,14 @@ func content(n int) []byte {
 // save commits a snapshot with the files from one number up to another, each in a folder of its own.
 func (v *vault) save(from, to int, tags []string) repo.Snapshot {
 	ctx := v.t.Context()
-	w := must(v.NewWriter(ctx))
+	w := must.Get(v.NewWriter(ctx))
 	defer w.Close()
 	var folders []format.Node
 	for n := from; n < to; n++ {
-		file := format.Node{Name: "f", Type: format.File, Perm: 0o600, Size: fileSize, Content: []repo.ID{must(w.SaveBlob(ctx, format.DataBlob, content(n)))}}
-		folders = append(folders, format.Node{Name: fmt.Sprintf("%04d", n), Type: format.Dir, Perm: 0o700, Subtree: must(w.SaveTree(ctx, []format.Node{file}))})
+		file := format.Node{Name: "f", Type: format.File, Perm: 0o600, Size: fileSize, Content: []repo.ID{must.Get(w.SaveBlob(ctx, format.DataBlob, content(n)))}}
+		folders = append(folders, format.Node{Name: fmt.Sprintf("%04d", n), Type: format.Dir, Perm: 0o700, Subtree: must.Get(w.SaveTree(ctx, []format.Node{file}))})
 	}
-	return must(w.Commit(ctx, repo.Snapshot{Time: time.Now(), Tree: must(w.SaveTree(ctx, folders)), Paths: []string{"/"}, Tags: tags}))
+	return must.Get(w.Commit(ctx, repo.Snapshot{Time: time.Now(), Tree: must.Get(w.SaveTree(ctx, folders)), Paths: []string{"/"}, Tags: tags}))
 }
 
 func (v *vault) take(from, to int) repo.Snapshot { return v.save(from, to, point.Point{}.Tags()) }
@@ -86,21 +76,21 @@ func (v *vault) take(from, to int) repo.Snapshot { return v.save(from, to, point
 func (v *vault) wantFiles(p point.Point, from, to int) {
 	v.t.Helper()
 	ctx := v.t.Context()
-	tree := must(v.Snapshot(ctx, must(repo.ParseID(p.ID)))).Tree
+	tree := must.Get(v.Snapshot(ctx, must.Get(repo.ParseID(p.ID)))).Tree
 	for n := from; n < to; n++ {
-		node := must(v.Lookup(ctx, tree, fmt.Sprintf("%04d/f", n)))
-		if !bytes.Equal(must(v.LoadBlob(ctx, nil, format.DataBlob, node.Content[0])), content(n)) {
+		node := must.Get(v.Lookup(ctx, tree, fmt.Sprintf("%04d/f", n)))
+		if !bytes.Equal(must.Get(v.LoadBlob(ctx, nil, format.DataBlob, node.Content[0])), content(n)) {
 			v.t.Fatalf("file %d is wrong", n)
 		}
 	}
 }
 
 func options(address, password string) Options {
-	return Options{Address: must(Parse(address)), Password: func(bool) (string, error) { return password, nil }, Say: func(string) {}}
+	return Options{Address: must.Get(Parse(address)), Password: func(bool) (string, error) { return password, nil }, Say: func(string) {}}
 }
 
 func open(ctx context.Context, t *testing.T, address string) *Destination {
-	d := must(Open(ctx, options(address, password)))
+	d := must.Get(Open(ctx, options(address, password)))
 	if be, ok := d.be.(*s3.Backend); ok {
 		be.Pause = time.Millisecond
 	}
@@ -133,13 +123,13 @@ func startS3(t *testing.T) *s3test.Server {
 
 // cheap makes the repository with a key that costs nothing, for a test that is about something else.
 func cheap(t *testing.T, address string) *Destination {
-	be := must(must(Parse(address)).backend(t.Context()))
-	made := must(repo.Init(t.Context(), be, vaultPassword, repo.Options{}))
-	check(made.Close())
-	first := must(be.List(t.Context(), backend.Key))[0].Name
-	key := must(format.OpenKeyFile(must(be.Load(t.Context(), backend.Key, first)), vaultPassword))
-	file := must(key.File(password, format.Cheap))
-	check(be.Save(t.Context(), backend.Key, format.Hash(file).String(), file))
+	be := must.Get(must.Get(Parse(address)).backend(t.Context()))
+	made := must.Get(repo.Init(t.Context(), be, vaultPassword, repo.Options{}))
+	must.Do(made.Close())
+	first := must.Get(be.List(t.Context(), backend.Key))[0].Name
+	key := must.Get(format.OpenKeyFile(must.Get(be.Load(t.Context(), backend.Key, first)), vaultPassword))
+	file := must.Get(key.File(password, format.Cheap))
+	must.Do(be.Save(t.Context(), backend.Key, format.Hash(file).String(), file))
 	return open(t.Context(), t, address)
 }
 
@@ -157,12 +147,12 @@ func wantSound(t *testing.T, d *Destination) {
 	if report, err := d.Verify(t.Context(), repo.VerifyOptions{ReadData: true}); err != nil || !report.OK() {
 		t.Fatalf("verify: %v %+v", err, report)
 	}
-	check(d.repo.Unlock())
+	must.Do(d.repo.Unlock())
 }
 
 func wantPoints(t *testing.T, d *Destination, project string, n int) []point.Point {
 	t.Helper()
-	points := must(d.Catalog(t.Context(), project)).Points
+	points := must.Get(d.Catalog(t.Context(), project)).Points
 	if len(points) != n {
 		t.Fatalf("the destination has %d points of %q, want %d", len(points), project, n)
 	}

@@ -14,10 +14,11 @@ import (
 	"github.com/holdfast/holdfast/internal/point"
 	"github.com/holdfast/holdfast/internal/repo"
 	"github.com/holdfast/holdfast/internal/repo/format"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 func TestAddresses(t *testing.T) {
-	here := must(os.Getwd())
+	here := must.Get(os.Getwd())
 	for text, want := range map[string]string{
 		"/mnt/a:b/": "/mnt/a:b", "copies": here + "/copies", "./a:b": here + "/a:b", "local:a:b": here + "/a:b",
 		"s3:store.example/bucket": "s3:store.example/bucket", "s3://store.example/bucket/a//b/": "s3:store.example/bucket/a/b",
@@ -42,21 +43,21 @@ func TestPushThenPull(t *testing.T) {
 	v.save(904, 906, []string{"made-with-restic"})
 	v.take(0, 10)
 	v.save(5, 15, point.Point{Name: "kept", Images: []string{"sha256:built", "sha256:pulled"}}.Tags())
-	if sent := must(v.push(d)); len(sent.Copied) != 2 || len(sent.Images) != 1 || len(must(server.Objects("bucket", "some/prefix/snapshots/"))) != 3 {
+	if sent := must.Get(v.push(d)); len(sent.Copied) != 2 || len(sent.Images) != 1 || len(must.Get(server.Objects("bucket", "some/prefix/snapshots/"))) != 3 {
 		t.Fatalf("the first push did %+v", sent)
 	}
-	if sent := must(v.push(d)); len(sent.Copied) != 0 || len(sent.Held) != 2 || sent.Bytes != 0 {
+	if sent := must.Get(v.push(d)); len(sent.Copied) != 0 || len(sent.Held) != 2 || sent.Bytes != 0 {
 		t.Fatalf("a push of nothing new did %+v", sent)
 	}
 	v.take(5, 16)
-	if sent := must(v.push(d)); len(sent.Copied) != 1 || sent.Bytes > fileSize+4096 {
+	if sent := must.Get(v.push(d)); len(sent.Copied) != 1 || sent.Bytes > fileSize+4096 {
 		t.Fatalf("a push of one new file did %+v", sent)
 	}
 	restic(t, address, "check", "--read-data")
 
 	// Nothing there is plain, or opens with the vault's key.
-	vaultKey := must(format.OpenKeyFile(must(os.ReadFile(must(filepath.Glob(v.dir + "/keys/*"))[0])), vaultPassword))
-	for key, data := range must(server.Objects("bucket", "")) {
+	vaultKey := must.Get(format.OpenKeyFile(must.Get(os.ReadFile(must.Get(filepath.Glob(v.dir + "/keys/*"))[0])), vaultPassword))
+	for key, data := range must.Get(server.Objects("bucket", "")) {
 		var cost format.Cost
 		if strings.Contains(key, "/keys/") && (json.Unmarshal(data, &cost) != nil || cost != format.Strong) {
 			t.Errorf("%s has the cost %v", key, cost)
@@ -69,13 +70,13 @@ func TestPushThenPull(t *testing.T) {
 		t.Fatalf("a wrong password gave %v", err)
 	}
 
-	fresh := newVault(t, must(d.Project(t.Context(), "")), "two")
-	fresh.wantFiles(must(fresh.pull(d)).Copied[0], 5, 16)
-	named := must(fresh.pull(d, "kept"))
+	fresh := newVault(t, must.Get(d.Project(t.Context(), "")), "two")
+	fresh.wantFiles(must.Get(fresh.pull(d)).Copied[0], 5, 16)
+	named := must.Get(fresh.pull(d, "kept"))
 	if p := named.Copied[0]; p.Name != "kept" || p.Origin != (point.Origin{}) || len(named.Images) != 1 {
 		t.Fatalf("a pull by name did %+v", named)
 	}
-	if sent := must(fresh.push(d)); len(sent.Copied) != 0 || len(sent.Held) != 2 {
+	if sent := must.Get(fresh.push(d)); len(sent.Copied) != 0 || len(sent.Held) != 2 {
 		t.Fatalf("what was pulled went back: %+v", sent)
 	}
 }
@@ -107,7 +108,7 @@ func TestHostsAtOnce(t *testing.T) {
 		}
 		for _, p := range wantPoints(t, d, "shop", 2) {
 			from := map[string]int{"one": 0, "two": 10}[p.Host]
-			fresh.wantFiles(must(fresh.pull(d, p.Short())).Copied[0], from, from+50)
+			fresh.wantFiles(must.Get(fresh.pull(d, p.Short())).Copied[0], from, from+50)
 		}
 	}
 }
@@ -117,18 +118,18 @@ func TestAPushKeepsAPruneOut(t *testing.T) {
 	address := t.TempDir()
 	pushing, v := cheap(t, address), newVault(t, "shop", "one")
 	v.take(0, 2)
-	must(pushing.Push(t.Context(), v.Repo, v.origin, nil)) // it keeps its lock
+	must.Get(pushing.Push(t.Context(), v.Repo, v.origin, nil)) // it keeps its lock
 	half := filepath.Join(address, "tmp", "being-written")
-	check(os.WriteFile(half, nil, 0o600))
+	must.Do(os.WriteFile(half, nil, 0o600))
 	other := open(t.Context(), t, address)
-	must(newVault(t, "blog", "two").push(other))
+	must.Get(newVault(t, "blog", "two").push(other))
 	_, err := other.Prune(t.Context(), Retention{Project: "shop", Policy: point.Policy{Last: 1}})
 	if refusals, _ := errors.AsType[fault.Refusals](err); len(refusals) != 1 || refusals[0].Code != fault.Locked {
 		t.Fatalf("a prune beside a push gave %v", err)
 	}
-	must(os.Stat(half))
+	must.Get(os.Stat(half))
 	v.take(0, 3)
-	must(v.push(pushing))
+	must.Get(v.push(pushing))
 }
 
 func TestRetentionIsForEachVault(t *testing.T) {
@@ -142,13 +143,13 @@ func TestRetentionIsForEachVault(t *testing.T) {
 	for _, v := range []*vault{old, emptied, elsewhere, blog} {
 		v.take(0, 1)
 		v.take(1, 3)
-		must(v.push(d))
+		must.Get(v.push(d))
 	}
 	// A push deletes nothing that the vault has given up.
-	for _, s := range must(readShelf(t.Context(), old.Repo, "")).snapshots {
-		check(old.Forget(t.Context(), s.ID))
+	for _, s := range must.Get(readShelf(t.Context(), old.Repo, "")).snapshots {
+		must.Do(old.Forget(t.Context(), s.ID))
 	}
-	must(old.push(d))
+	must.Get(old.push(d))
 	wantPoints(t, d, "shop", 8)
 
 	keepOne := Retention{Project: "shop", Policy: point.Policy{Last: 1}}
@@ -156,12 +157,12 @@ func TestRetentionIsForEachVault(t *testing.T) {
 		t.Fatalf("a prune of two hosts' points gave %v", err)
 	}
 	keepOne.Host = "one"
-	if pruned := must(d.Prune(t.Context(), keepOne)); len(pruned.Points) != 3 || pruned.Freed < 15*fileSize {
+	if pruned := must.Get(d.Prune(t.Context(), keepOne)); len(pruned.Points) != 3 || pruned.Freed < 15*fileSize {
 		t.Fatalf("the prune did %+v", pruned)
 	}
 	wantPoints(t, d, "blog", 2)
 	left := wantPoints(t, d, "shop", 5)
-	if left[0].Filled[0] != "media" || len(must(d.Catalog(t.Context(), "shop")).Images) != 0 {
+	if left[0].Filled[0] != "media" || len(must.Get(d.Catalog(t.Context(), "shop")).Images) != 0 {
 		t.Fatalf("these are left: %+v", left)
 	}
 
@@ -171,7 +172,7 @@ func TestRetentionIsForEachVault(t *testing.T) {
 		t.Fatalf("a prune that was declined gave %v", err)
 	}
 	named.Confirm = func([]string) error { return nil }
-	must(d.Prune(t.Context(), named))
+	must.Get(d.Prune(t.Context(), named))
 	wantPoints(t, d, "shop", 4)
 	restic(t, address, "check", "--read-data")
 }
@@ -180,12 +181,12 @@ func TestADamagedPointInTheVaultHoldsNoOtherBack(t *testing.T) {
 	t.Parallel()
 	d, v := cheap(t, t.TempDir()), newVault(t, "shop", "one")
 	v.take(1, 3)
-	before := must(filepath.Glob(v.dir + "/data/*/*"))
+	before := must.Get(filepath.Glob(v.dir + "/data/*/*"))
 	v.take(3, 5)
-	for _, pack := range must(filepath.Glob(v.dir + "/data/*/*")) {
-		if data := must(os.ReadFile(pack)); len(data) > fileSize && !strings.Contains(strings.Join(before, " "), pack) {
+	for _, pack := range must.Get(filepath.Glob(v.dir + "/data/*/*")) {
+		if data := must.Get(os.ReadFile(pack)); len(data) > fileSize && !strings.Contains(strings.Join(before, " "), pack) {
 			data[100] ^= 1
-			check(os.WriteFile(pack, data, 0o600))
+			must.Do(os.WriteFile(pack, data, 0o600))
 		}
 	}
 	if sent, err := v.push(d); !errors.Is(err, repo.ErrDamaged) || len(sent.Copied) != 1 {
@@ -200,21 +201,21 @@ func TestAnUnreadableSnapshotIsNotPassedOver(t *testing.T) {
 	v, d := newVault(t, "shop", "one"), cheap(t, folder)
 	v.take(1, 2)
 	newest := v.take(2, 3)
-	sent := must(v.push(d)).Copied
-	check(os.Truncate(filepath.Join(folder, "snapshots", sent[1].ID), 40))
+	sent := must.Get(v.push(d)).Copied
+	must.Do(os.Truncate(filepath.Join(folder, "snapshots", sent[1].ID), 40))
 	fresh := newVault(t, "shop", "two")
 	if got, err := fresh.pull(d); !errors.As(err, new(fault.Refusals)) {
 		t.Fatalf("the pull gave %+v, %v", got, err)
 	}
-	fresh.wantFiles(must(fresh.pull(d, sent[0].Short())).Held[0], 1, 2)
+	fresh.wantFiles(must.Get(fresh.pull(d, sent[0].Short())).Held[0], 1, 2)
 
-	check(os.Truncate(filepath.Join(v.dir, "snapshots", newest.ID.String()), 40))
+	must.Do(os.Truncate(filepath.Join(v.dir, "snapshots", newest.ID.String()), 40))
 	if got, err := v.push(d); !errors.Is(err, repo.ErrDamaged) || len(got.Held) != 1 {
 		t.Fatalf("the push gave %+v, %v", got, err)
 	}
 
-	choice := must(d.Choose(t.Context(), "shop", []string{sent[0].ID}, false))
-	must(d.Prune(t.Context(), Retention{Project: "shop", Names: []string{sent[0].ID, sent[1].ID}, Confirm: func([]string) error { return nil }}))
+	choice := must.Get(d.Choose(t.Context(), "shop", []string{sent[0].ID}, false))
+	must.Get(d.Prune(t.Context(), Retention{Project: "shop", Names: []string{sent[0].ID, sent[1].ID}, Confirm: func([]string) error { return nil }}))
 	if got, err := d.Pull(t.Context(), choice, newVault(t, "shop", "three").Repo); err == nil {
 		t.Fatalf("the pull of a pruned point gave %+v", got)
 	}
@@ -234,11 +235,11 @@ func TestAPushOutlivesAPruneOfTheVault(t *testing.T) {
 	d, v := cheap(t, t.TempDir()), newVault(t, "shop", "one")
 	first := v.take(0, 20)
 	v.take(15, 21)
-	reader := must(repo.Open(t.Context(), must(must(Parse(v.dir)).backend(t.Context())), vaultPassword, repo.Options{}))
-	must(reader.BlobSize(t.Context(), format.Hash(content(1)))) // its index is about to be out of date
-	check(v.Forget(t.Context(), first.ID))
-	must(v.Prune(t.Context(), repo.PruneOptions{Thorough: true}))
-	must(d.Push(t.Context(), reader, v.origin, nil))
+	reader := must.Get(repo.Open(t.Context(), must.Get(must.Get(Parse(v.dir)).backend(t.Context())), vaultPassword, repo.Options{}))
+	must.Get(reader.BlobSize(t.Context(), format.Hash(content(1)))) // its index is about to be out of date
+	must.Do(v.Forget(t.Context(), first.ID))
+	must.Get(v.Prune(t.Context(), repo.PruneOptions{Thorough: true}))
+	must.Get(d.Push(t.Context(), reader, v.origin, nil))
 	wantPoints(t, d, "shop", 1)
 	wantSound(t, d)
 }
@@ -246,9 +247,9 @@ func TestAPushOutlivesAPruneOfTheVault(t *testing.T) {
 func TestNoRepositoryIsMadeAmongOtherFiles(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	check(os.Mkdir(dir+"/tmp", 0o700))
-	check(os.WriteFile(dir+"/tmp/mine", nil, 0o600))
-	if _, err := newVault(t, "shop", "one").push(open(t.Context(), t, dir)); !errors.Is(err, fault.ErrInput) || len(must(os.ReadDir(dir))) != 1 {
+	must.Do(os.Mkdir(dir+"/tmp", 0o700))
+	must.Do(os.WriteFile(dir+"/tmp/mine", nil, 0o600))
+	if _, err := newVault(t, "shop", "one").push(open(t.Context(), t, dir)); !errors.Is(err, fault.ErrInput) || len(must.Get(os.ReadDir(dir))) != 1 {
 		t.Fatalf("the push gave %v", err)
 	}
 }
@@ -257,15 +258,15 @@ func TestAnInterruptedMakingIsFinished(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	cheap(t, dir)
-	check(os.Remove(dir + "/config"))
-	for _, file := range must(filepath.Glob(dir + "/keys/*")) {
-		if _, err := format.OpenKeyFile(must(os.ReadFile(file)), password); err != nil {
-			check(os.Remove(file))
+	must.Do(os.Remove(dir + "/config"))
+	for _, file := range must.Get(filepath.Glob(dir + "/keys/*")) {
+		if _, err := format.OpenKeyFile(must.Get(os.ReadFile(file)), password); err != nil {
+			must.Do(os.Remove(file))
 		}
 	}
 	v := newVault(t, "shop", "one")
 	v.take(0, 1)
-	must(v.push(open(t.Context(), t, dir)))
+	must.Get(v.push(open(t.Context(), t, dir)))
 	restic(t, dir, "check")
 }
 
@@ -277,15 +278,15 @@ func TestALongHistorySharesItsPacks(t *testing.T) {
 	for n := range points {
 		v.take(n, n+2)
 	}
-	if sent := must(v.push(d)); len(sent.Copied) != points {
+	if sent := must.Get(v.push(d)); len(sent.Copied) != points {
 		t.Fatalf("the push did %+v", sent)
 	}
-	if packs, indexes := must(filepath.Glob(dir+"/data/*/*")), must(filepath.Glob(dir+"/index/*")); len(packs) > 4 || len(indexes) > 2 {
+	if packs, indexes := must.Get(filepath.Glob(dir+"/data/*/*")), must.Get(filepath.Glob(dir+"/index/*")); len(packs) > 4 || len(indexes) > 2 {
 		t.Errorf("%d packs and %d index files", len(packs), len(indexes))
 	}
 	wantSound(t, d)
 	other := newVault(t, "shop", "two")
-	for n, p := range must(d.Pull(t.Context(), must(d.Choose(t.Context(), "shop", nil, true)), other.Repo)).Copied {
+	for n, p := range must.Get(d.Pull(t.Context(), must.Get(d.Choose(t.Context(), "shop", nil, true)), other.Repo)).Copied {
 		other.wantFiles(p, n, n+2)
 	}
 }

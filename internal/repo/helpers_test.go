@@ -14,31 +14,21 @@ import (
 
 	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/repo/format"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 const password = "00112233445566778899aabbccddeeff"
 
-func must[T any](v T, err error) T {
-	check(err)
-	return v
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 func create(t *testing.T) (*Repo, string) {
 	dir := t.TempDir()
-	r := must(Init(t.Context(), backend.NewLocal(dir), password, Options{}))
-	t.Cleanup(func() { check(r.Close()) })
+	r := must.Get(Init(t.Context(), backend.NewLocal(dir), password, Options{}))
+	t.Cleanup(func() { must.Do(r.Close()) })
 	return r, dir
 }
 
 func open(t *testing.T, dir string, write bool) *Repo {
-	r := must(Open(t.Context(), backend.NewLocal(dir), password, Options{Write: write}))
-	t.Cleanup(func() { check(r.Close()) })
+	r := must.Get(Open(t.Context(), backend.NewLocal(dir), password, Options{Write: write}))
+	t.Cleanup(func() { must.Do(r.Close()) })
 	return r
 }
 
@@ -78,7 +68,7 @@ func save(t *testing.T, r *Repo, files ...int) (s Snapshot, err error) {
 func wantFiles(t *testing.T, r *Repo, s Snapshot, files ...int) {
 	t.Helper()
 	for _, n := range files {
-		node, err := r.Lookup(t.Context(), must(r.Snapshot(t.Context(), s.ID)).Tree, fmt.Sprintf("d/%03d", n))
+		node, err := r.Lookup(t.Context(), must.Get(r.Snapshot(t.Context(), s.ID)).Tree, fmt.Sprintf("d/%03d", n))
 		if err != nil {
 			t.Fatalf("file %d: %v", n, err)
 		}
@@ -106,20 +96,22 @@ func restic(dir string, args ...string) error {
 
 func clone(t *testing.T, dir string) string {
 	to := t.TempDir()
-	check(os.CopyFS(to, os.DirFS(dir)))
+	must.Do(os.CopyFS(to, os.DirFS(dir)))
 	return to
 }
 
-func filesOf(dir, pattern string) []string { return must(filepath.Glob(filepath.Join(dir, pattern))) }
+func filesOf(dir, pattern string) []string {
+	return must.Get(filepath.Glob(filepath.Join(dir, pattern)))
+}
 
 // placeOf returns the pack file that holds a blob, and an offset inside the blob.
 func placeOf(t *testing.T, r *Repo, dir string, kind format.BlobType, id ID) (string, int) {
-	at := must(r.loadIndex(t.Context())).locate(nil, kind, &id)[0]
+	at := must.Get(r.loadIndex(t.Context())).locate(nil, kind, &id)[0]
 	return filepath.Join(dir, "data", at.pack.name[:2], at.pack.name), int(at.Offset) + 20
 }
 
 func flip(path string, offset int) {
-	data := must(os.ReadFile(path))
+	data := must.Get(os.ReadFile(path))
 	data[offset] ^= 1
-	check(os.WriteFile(path, data, 0o600))
+	must.Do(os.WriteFile(path, data, 0o600))
 }

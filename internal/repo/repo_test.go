@@ -13,11 +13,12 @@ import (
 	"github.com/holdfast/holdfast/internal/repo/backend"
 	"github.com/holdfast/holdfast/internal/repo/backend/faulty"
 	"github.com/holdfast/holdfast/internal/repo/format"
+	"github.com/holdfast/holdfast/internal/testbed/must"
 )
 
 func TestOpenTellsFailuresApart(t *testing.T) {
 	r, dir := create(t)
-	must(save(t, r, 1))
+	must.Get(save(t, r, 1))
 	ctx, be := t.Context(), backend.NewLocal(dir)
 	want := func(want error) func(*Repo, error) {
 		return func(_ *Repo, err error) {
@@ -32,7 +33,7 @@ func TestOpenTellsFailuresApart(t *testing.T) {
 	want(ErrExists)(Init(ctx, be, password, Options{}))
 	flip(dir+"/config", 20)
 	want(ErrDamaged)(Open(ctx, be, password, Options{}))
-	check(os.Remove(dir + "/config"))
+	must.Do(os.Remove(dir + "/config"))
 	want(ErrDamaged)(Open(ctx, be, password, Options{}))
 	want(ErrDamaged)(Init(ctx, be, password, Options{}))
 	if _, err := Init(ctx, backend.NewLocal(t.TempDir()), "a phrase that some person has thought of", Options{}); err == nil {
@@ -42,15 +43,15 @@ func TestOpenTellsFailuresApart(t *testing.T) {
 
 func TestReadersWriteNothing(t *testing.T) {
 	w, dir := create(t)
-	s := must(save(t, w, 1))
-	check(w.Close())
+	s := must.Get(save(t, w, 1))
+	must.Do(w.Close())
 	flip(placeOf(t, w, dir, format.DataBlob, format.Hash(content(1))))
 	before := filesOf(dir, "*/*")
 	r := open(t, dir, false)
 	if list, _, err := r.Snapshots(t.Context()); err != nil || len(list) != 1 || list[0].ID != s.ID || r.index != nil {
 		t.Errorf("got %v, %v; index %v", list, err, r.index)
 	}
-	if report := must(r.Verify(t.Context(), VerifyOptions{ReadData: true})); report.OK() {
+	if report := must.Get(r.Verify(t.Context(), VerifyOptions{ReadData: true})); report.OK() {
 		t.Error("no damage was found")
 	}
 	_, saveErr := save(t, r, 2)
@@ -60,12 +61,12 @@ func TestReadersWriteNothing(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	}
-	if check(r.Close()); !slices.Equal(before, filesOf(dir, "*/*")) {
+	if must.Do(r.Close()); !slices.Equal(before, filesOf(dir, "*/*")) {
 		t.Error("files were written")
 	}
 	w = open(t, dir, true)
-	must(w.Verify(t.Context(), VerifyOptions{ReadData: true}))
-	must(save(t, w, 1))
+	must.Get(w.Verify(t.Context(), VerifyOptions{ReadData: true}))
+	must.Get(save(t, w, 1))
 	wantFiles(t, w, s, 1)
 }
 
@@ -73,7 +74,7 @@ func TestLocks(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
 	r, dir := create(t)
-	s := must(save(t, r, 1))
+	s := must.Get(save(t, r, 1))
 	if restic(dir, "check") == nil {
 		t.Error("restic took an exclusive lock beside ours")
 	}
@@ -87,26 +88,26 @@ func TestLocks(t *testing.T) {
 	}
 
 	plant := func(age time.Duration, exclusive bool) ID {
-		return must(saveJSON(ctx, r, backend.Lock, lockFile{Time: time.Now().Add(-age), Exclusive: exclusive, Hostname: "other"}))
+		return must.Get(saveJSON(ctx, r, backend.Lock, lockFile{Time: time.Now().Add(-age), Exclusive: exclusive, Hostname: "other"}))
 	}
 	shared := plant(time.Minute, false)
-	must(save(t, successor, 3))
+	must.Get(save(t, successor, 3))
 	if err := successor.Forget(ctx, s.ID); !errors.Is(err, ErrLocked) {
 		t.Errorf("forget beside a backup: %v", err)
 	}
-	check(successor.Close())
+	must.Do(successor.Close())
 	flip(filepath.Join(dir, "locks", shared.String()), 0)
 	for range 2 { // an unreadable lock, then an exclusive one
 		if _, err := Open(ctx, backend.NewLocal(dir), password, Options{Write: true}); !errors.Is(err, ErrLocked) {
 			t.Errorf("got %v", err)
 		}
-		check(remove(ctx, r.be, backend.Lock, shared))
+		must.Do(remove(ctx, r.be, backend.Lock, shared))
 		shared = plant(time.Minute, true)
 	}
-	check(remove(ctx, r.be, backend.Lock, shared))
+	must.Do(remove(ctx, r.be, backend.Lock, shared))
 	plant(time.Hour, true)
-	check(open(t, dir, true).Close())
-	check(restic(dir, "check", "--read-data"))
+	must.Do(open(t, dir, true).Close())
+	must.Do(restic(dir, "check", "--read-data"))
 }
 
 // atEveryOperation runs work on a copy of a repository once for each way of failing each of its
@@ -129,7 +130,7 @@ func atEveryOperation(t *testing.T, dir string, work func(*Repo) error, judge fu
 				r = open(t, copied, true)
 				wantSound(t, r)
 				judge(t, r, mode, err)
-				check(r.Close())
+				must.Do(r.Close())
 			}
 		})
 	}
@@ -138,8 +139,8 @@ func atEveryOperation(t *testing.T, dir string, work func(*Repo) error, judge fu
 func TestSnapshotSurvivesAFaultAtEveryOperation(t *testing.T) {
 	t.Parallel()
 	r, dir := create(t)
-	first := must(save(t, r, 1, 2))
-	check(r.Close())
+	first := must.Get(save(t, r, 1, 2))
+	must.Do(r.Close())
 	work := func(r *Repo) error { _, err := save(t, r, 2, 3); return err }
 	atEveryOperation(t, dir, work, func(t *testing.T, r *Repo, mode faulty.Mode, err error) {
 		wantFiles(t, r, first, 1, 2)
@@ -147,19 +148,19 @@ func TestSnapshotSurvivesAFaultAtEveryOperation(t *testing.T) {
 		if saved := len(list) == 2; saved != (err == nil) && !errors.Is(err, ErrUncertain) {
 			t.Fatalf("%d snapshots after %v", len(list), err)
 		}
-		if packs := must(listIDs(t.Context(), r.be, backend.Pack)); mode != faulty.Kill && len(packs) != 2*len(list) {
+		if packs := must.Get(listIDs(t.Context(), r.be, backend.Pack)); mode != faulty.Kill && len(packs) != 2*len(list) {
 			t.Fatalf("%d packs after %v", len(packs), err)
 		}
-		wantFiles(t, r, must(save(t, r, 2, 3)), 2, 3)
+		wantFiles(t, r, must.Get(save(t, r, 2, 3)), 2, 3)
 	})
 }
 
 func TestPruneSurvivesAFaultAtEveryOperation(t *testing.T) {
 	t.Parallel()
 	r, dir := create(t)
-	old := []ID{must(save(t, r, 1, 2, 3)).ID, must(save(t, r, 4)).ID}
-	kept := must(save(t, r, 2, 5))
-	check(r.Close())
+	old := []ID{must.Get(save(t, r, 1, 2, 3)).ID, must.Get(save(t, r, 4)).ID}
+	kept := must.Get(save(t, r, 2, 5))
+	must.Do(r.Close())
 	work := func(r *Repo) error {
 		if err := r.Forget(t.Context(), old...); err != nil {
 			return err
@@ -169,9 +170,9 @@ func TestPruneSurvivesAFaultAtEveryOperation(t *testing.T) {
 	}
 	atEveryOperation(t, dir, work, func(t *testing.T, r *Repo, _ faulty.Mode, _ error) {
 		wantFiles(t, r, kept, 2, 5)
-		check(work(r))
+		must.Do(work(r))
 		wantFiles(t, r, kept, 2, 5)
-		if used := must(faulty.Used(t.Context(), r.be)); used > 45_000 {
+		if used := must.Get(faulty.Used(t.Context(), r.be)); used > 45_000 {
 			t.Fatalf("%d bytes for two files", used)
 		}
 	})
@@ -180,21 +181,21 @@ func TestPruneSurvivesAFaultAtEveryOperation(t *testing.T) {
 func TestPruneFreesAFullDisk(t *testing.T) {
 	t.Parallel()
 	r, dir := create(t)
-	old := []ID{must(save(t, r, 1, 2, 3)).ID, must(save(t, r, 4, 5, 6)).ID}
-	kept := must(save(t, r, 2))
-	check(r.Close())
-	full := &faulty.Backend{Backend: backend.NewLocal(dir), Limit: must(faulty.Used(t.Context(), r.be)) - 2000}
-	r = must(Open(t.Context(), full, password, Options{Write: true, Reserve: 1 << 30}))
+	old := []ID{must.Get(save(t, r, 1, 2, 3)).ID, must.Get(save(t, r, 4, 5, 6)).ID}
+	kept := must.Get(save(t, r, 2))
+	must.Do(r.Close())
+	full := &faulty.Backend{Backend: backend.NewLocal(dir), Limit: must.Get(faulty.Used(t.Context(), r.be)) - 2000}
+	r = must.Get(Open(t.Context(), full, password, Options{Write: true, Reserve: 1 << 30}))
 	if _, err := save(t, r, 7); !errors.Is(err, ErrNoSpace) {
 		t.Errorf("save: %v", err)
 	}
-	check(r.Forget(t.Context(), old...))
-	if result := must(r.Prune(t.Context(), PruneOptions{})); result.Freed < 100_000 || result.Rewritten != 1 || result.Unused != 0 {
+	must.Do(r.Forget(t.Context(), old...))
+	if result := must.Get(r.Prune(t.Context(), PruneOptions{})); result.Freed < 100_000 || result.Rewritten != 1 || result.Unused != 0 {
 		t.Errorf("%+v", result)
 	}
 	wantFiles(t, r, kept, 2)
-	check(r.Close())
-	check(restic(dir, "check", "--read-data"))
+	must.Do(r.Close())
+	must.Do(restic(dir, "check", "--read-data"))
 }
 
 func TestPruneDoesOnlyWhatIsWorthwhile(t *testing.T) {
@@ -205,26 +206,26 @@ func TestPruneDoesOnlyWhatIsWorthwhile(t *testing.T) {
 	for n := range 30 {
 		files = append(files, n)
 	}
-	first := must(save(t, r, files...))
-	must(save(t, r, files[1:]...))
-	check(r.Forget(ctx, first.ID))
-	if result := must(r.Prune(ctx, PruneOptions{Lazy: true})); result.Skipped || result.Rewritten != 0 || result.Unused < 20_000 {
+	first := must.Get(save(t, r, files...))
+	must.Get(save(t, r, files[1:]...))
+	must.Do(r.Forget(ctx, first.ID))
+	if result := must.Get(r.Prune(ctx, PruneOptions{Lazy: true})); result.Skipped || result.Rewritten != 0 || result.Unused < 20_000 {
 		t.Errorf("a thirtieth unused: %+v", result)
 	}
-	must(save(t, r, 40))
-	if result := must(r.Prune(ctx, PruneOptions{Lazy: true})); !result.Skipped {
+	must.Get(save(t, r, 40))
+	if result := must.Get(r.Prune(ctx, PruneOptions{Lazy: true})); !result.Skipped {
 		t.Errorf("hardly grown: %+v", result)
 	}
-	if result := must(r.Prune(ctx, PruneOptions{Thorough: true})); result.Rewritten != 1 || result.Unused != 0 {
+	if result := must.Get(r.Prune(ctx, PruneOptions{Thorough: true})); result.Rewritten != 1 || result.Unused != 0 {
 		t.Errorf("thorough: %+v", result)
 	}
 	for n := range maxSmallFiles {
-		must(save(t, r, 100+n))
+		must.Get(save(t, r, 100+n))
 	}
-	must(r.Prune(ctx, PruneOptions{Lazy: true}))
+	must.Get(r.Prune(ctx, PruneOptions{Lazy: true}))
 	if packs, indexes := filesOf(dir, "data/*/*"), filesOf(dir, "index/*"); len(packs) > 3 || len(indexes) > 2 {
 		t.Errorf("%d packs and %d index files are left", len(packs), len(indexes))
 	}
-	check(r.Close())
-	check(restic(dir, "check", "--read-data"))
+	must.Do(r.Close())
+	must.Do(restic(dir, "check", "--read-data"))
 }
