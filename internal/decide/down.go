@@ -7,6 +7,7 @@ import (
 	"github.com/holdfast/holdfast/internal/enroll"
 	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
+	"github.com/holdfast/holdfast/internal/ledger"
 	"github.com/holdfast/holdfast/internal/plan"
 )
 
@@ -124,6 +125,14 @@ func (j judge) checkAnonymous(c facts.Container, s *plan.Service, t Teardown, ou
 	}
 }
 
+// mayBeThePeers reports whether a barred side's volume may be what the other side runs on.
+func (j judge) mayBeThePeers(r enroll.Record) bool {
+	t := j.Book.Transit()
+	// A stack has gone on from an off-host copy. No other node can reach a plain local volume.
+	superseded := t.Stage == ledger.Left && t.ID == "" && t.Copied == nil && r.Volume.Options == "" && !r.Apart
+	return t.Barred() && !superseded && !slices.Contains(t.Copied, r.Volume.Source.ID())
+}
+
 func (j judge) retire(r enroll.Record, named bool, out *Removal) {
 	v := r.Volume
 	user := j.RemainingUser(v.Source, out.Containers)
@@ -140,7 +149,7 @@ func (j judge) retire(r enroll.Record, named bool, out *Removal) {
 	case v.Origin == plan.Bind || v.Origin == plan.External:
 		out.Release = append(out.Release, r)
 		j.note("%s is no longer enrolled; Holdfast does not delete what you named", v.Source)
-	case ours && j.Book.Transit().Barred() && !slices.Contains(j.Book.Transit().Copied, v.Source.ID()):
+	case ours && j.mayBeThePeers(r):
 		// Its driver may delete the data, under the other engine.
 		out.Release = append(out.Release, r)
 		j.note("%s is no longer enrolled, and was not deleted: it is no copy, and may be the only storage with its data", v.Source)

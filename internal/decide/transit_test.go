@@ -29,16 +29,31 @@ func TestNoPowerStartsAProjectInTransit(t *testing.T) {
 	}
 }
 
-func TestOnlyCopiesAreDeletedFromTheOldSide(t *testing.T) {
-	h := deployed(project("app db:/data nfs:/shared"))
-	copied := plan.Named("shop_db")
-	h.Book.Owner.Transit, h.Containers = ledger.Transit{Stage: ledger.Left, Copied: []string{copied.ID()}}, nil
+func (h *host) downWithVolumes() *decide.Removal {
 	h.Surveys = map[plan.Place]facts.Survey{}
 	for source := range h.files {
 		h.Surveys[plan.Place{Source: source}] = h.survey(facts.Question{Place: plan.Place{Source: source}})
 	}
-	removal := decide.Down(&h.World, decide.Teardown{Derived: true})
+	return decide.Down(&h.World, decide.Teardown{Derived: true})
+}
+
+func TestOnlyCopiesAreDeletedFromTheOldSide(t *testing.T) {
+	h := deployed(project("app db:/data nfs:/shared"))
+	copied := plan.Named("shop_db")
+	h.Book.Owner.Transit, h.Containers = ledger.Transit{Stage: ledger.Left, Copied: []string{copied.ID()}}, nil
+	removal := h.downWithVolumes()
 	if len(removal.Delete) != 1 || removal.Delete[0].Volume.Source != copied || len(removal.Release) != 1 {
+		t.Fatalf("deletes %v, and releases %v", removal.Delete, removal.Release)
+	}
+}
+
+func TestOfASupersededSideOnlyPlainLocalVolumesAreDeleted(t *testing.T) {
+	h := deployed(project("app db:/data nfs:/shared linked:/elsewhere"))
+	h.Book.Owner.Transit, h.Containers = ledger.Transit{Stage: ledger.Left}, nil
+	h.Book.Record(plan.Named("shop_nfs")).Volume.Options = "a server"
+	h.Book.Record(plan.Named("shop_linked")).Apart = true
+	removal := h.downWithVolumes()
+	if len(removal.Delete) != 1 || removal.Delete[0].Volume.Source != plan.Named("shop_db") || len(removal.Release) != 2 {
 		t.Fatalf("deletes %v, and releases %v", removal.Delete, removal.Release)
 	}
 }
