@@ -58,10 +58,27 @@ func Settle(ctx context.Context, o session.Options) (*receipt.Receipt, error) {
 		if err := s.Find(ctx); err != nil || s.Book() == nil || s.Book().Damage != "" {
 			return err
 		}
-		if err := s.take(ctx, decide.Receive, session.Outfit{}); err != nil {
+		return s.seize(ctx, session.Outfit{})
+	})
+}
+
+// seize takes a part's lock and fence, whatever state it is in.
+func (s *command) seize(ctx context.Context, o session.Outfit) error {
+	if err := s.take(ctx, decide.Receive, o); err != nil {
+		return err
+	}
+	return s.Begin(ctx)
+}
+
+// Readmit writes a part's gate again, for a node that has a new id.
+func Readmit(ctx context.Context, o session.Options) (*receipt.Receipt, error) {
+	return run(ctx, o, "settle", func(s *command) error {
+		if err := s.FindManaged(ctx); err != nil {
+			return err
+		} else if err := s.seize(ctx, session.Outfit{Gate: true}); err != nil {
 			return err
 		}
-		return s.Begin(ctx)
+		return s.AdmitCurrent(ctx)
 	})
 }
 
@@ -69,13 +86,12 @@ func Settle(ctx context.Context, o session.Options) (*receipt.Receipt, error) {
 // Only one that is unused may be overwritten by a later move without a restore point.
 func Supersede(ctx context.Context, o session.Options, node string, unused bool) (*receipt.Receipt, error) {
 	return run(ctx, o, "supersede", func(s *command) error {
-		if err := s.Find(ctx); err != nil || !s.Book().Managed() || s.Book().Damage != "" || s.Book().Transit().Barred() {
+		if err := s.Find(ctx); err != nil {
 			return err
+		} else if book := s.Book(); !book.Managed() || book.Damage != "" || book.Transit().Barred() {
+			return s.Admit(decide.Receive) // with a damaged ledger, its gate may well be open
 		}
-		if err := s.take(ctx, decide.Receive, session.Outfit{Gate: true}); err != nil {
-			return err
-		}
-		if err := s.Begin(ctx); err != nil {
+		if err := s.seize(ctx, session.Outfit{Gate: true}); err != nil {
 			return err
 		}
 		superseded := ledger.Transit{Stage: ledger.Left, Peer: node, Here: s.Engine.Address()}
@@ -103,10 +119,7 @@ func Release(ctx context.Context, o session.Options) (*receipt.Receipt, error) {
 		if err := s.Find(ctx); err != nil || !s.Book().Managed() {
 			return err
 		}
-		if err := s.take(ctx, decide.Receive, session.Outfit{}); err != nil {
-			return err
-		}
-		if err := s.Begin(ctx); err != nil {
+		if err := s.seize(ctx, session.Outfit{}); err != nil {
 			return err
 		}
 		return s.letGo(ctx)

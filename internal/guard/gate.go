@@ -16,8 +16,9 @@ const (
 	GateFile = "gate.json"
 	// OptOut is the variable that turns the checks off.
 	OptOut = "HOLDFAST_ALLOW_EPHEMERAL_STATE"
-	// SlotVariable has a Swarm task's slot. The guard takes it out of the environment.
+	// SlotVariable has a Swarm task's slot, and NodeVariable its node's id. The guard takes them out of the environment.
 	SlotVariable = "HOLDFAST_TASK_SLOT"
+	NodeVariable = "HOLDFAST_TASK_NODE"
 	// ExitRefused is the exit status of a container that the guard refused.
 	ExitRefused = 78
 )
@@ -37,6 +38,9 @@ func Entrypoint(token string) []string { return []string{Dir + "/" + Program, to
 type Gate struct {
 	// Agent is the version of the guard beside it.
 	Agent string
+	// Node is the id that a part's node had. One that joins its swarm again gets another, which
+	// no constraint keeps a slot away from, though what the node has may be an old copy by then.
+	Node string `json:",omitempty"`
 	// Containers maps each admitted token to its mounts.
 	Containers map[string][]Mount
 	// Volumes is keyed by source name.

@@ -33,7 +33,7 @@ func Run(token string, command []string) (int, error) {
 			return ExitRefused, fmt.Errorf("refusing to start: %w\nholdfast: run `holdfast status` in the project's folder for the way out, or set %s=1 to start without these checks", err, OptOut)
 		}
 	}
-	_ = os.Unsetenv(SlotVariable)
+	_, _ = os.Unsetenv(SlotVariable), os.Unsetenv(NodeVariable)
 	// The statuses and the search are those of the container runtime.
 	const cannotRun, notFound = 126, 127
 	program, err := exec.LookPath(command[0])
@@ -81,6 +81,8 @@ func Check(dir, token string) error {
 	mounts, admitted := gate.Containers[plan.TaskName(token, slot)]
 	if !admitted {
 		return errors.New("a later deploy has superseded this container")
+	} else if node := os.Getenv(NodeVariable); node != "" && node != gate.Node {
+		return errors.New("this node has joined the swarm anew, so its data may be an old copy")
 	}
 	var problems []error
 	for _, m := range mounts {

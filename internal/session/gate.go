@@ -23,6 +23,9 @@ const leaving = "its data is being moved or removed; any Holdfast command that c
 // existing ones that stay selects and that are admitted now.
 func (s *Session) GateFor(p *plan.Plan, stay func(facts.Container) bool) guard.Gate {
 	gate := guard.Gate{Agent: s.Host.Version, Containers: map[string][]guard.Mount{}, Volumes: map[string]guard.Volume{}}
+	if s.Part != nil {
+		gate.Node = s.Host.Info.Node
+	}
 	for _, c := range s.World.Own() {
 		if mounts, admitted := s.gate.Containers[c.Token]; admitted && stay(c) {
 			gate.Containers[c.Token] = mounts
@@ -66,7 +69,8 @@ func Outside(p *plan.Plan) func(facts.Container) bool {
 
 // GateIs reports whether the gate, as last read, is this one.
 func (s *Session) GateIs(gate guard.Gate) bool {
-	return gate.Agent == s.gate.Agent && maps.Equal(gate.Volumes, s.gate.Volumes) && maps.EqualFunc(gate.Containers, s.gate.Containers, slices.Equal)
+	return gate.Agent == s.gate.Agent && gate.Node == s.gate.Node &&
+		maps.Equal(gate.Volumes, s.gate.Volumes) && maps.EqualFunc(gate.Containers, s.gate.Containers, slices.Equal)
 }
 
 // AdmitOnly writes the gate, if it is to change.

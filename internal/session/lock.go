@@ -122,8 +122,11 @@ func (s *Session) tryLock(ctx context.Context, o Outfit, me ledger.Holder, wait 
 			return reply.Holder, err
 		}
 	}
-	s.Locked = true
-	return me, nil
+	if s.Part != nil { // its work was decided under the stack's lock, which may have lapsed since
+		err = s.Part.Crew.Fence(ctx)
+	}
+	s.Locked = err == nil
+	return me, err
 }
 
 func describeHolder(h ledger.Holder) string {

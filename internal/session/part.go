@@ -77,6 +77,8 @@ type Standing struct {
 type Crew interface {
 	// Meet returns once each other part has reached the phase or ended, and fails if one of them has failed.
 	Meet(ctx context.Context, phase Phase, s Standing) error
+	// Fence fails if another client has taken the stack over.
+	Fence(ctx context.Context) error
 	// Leave says how the part stands at the end.
 	Leave(s Standing)
 	// Set names the restore point that the parts take together. It is known from Copied on.

@@ -165,6 +165,14 @@ func (w *crew) act(ctx context.Context, phase session.Phase) {
 	}
 }
 
+// Fence checks the stack's lease, if the command has taken one.
+func (m *member) Fence(ctx context.Context) error {
+	if m.lease == nil {
+		return nil
+	}
+	return m.lease.Check(ctx)
+}
+
 // Leave notes how the part stands.
 func (m *member) Leave(s session.Standing) { m.stands(m.spot, s) }
 

@@ -194,7 +194,17 @@ func (m *move) reclaim(ctx context.Context) error {
 			s.part.Uses[i].Node = m.to.ID
 		}
 	}
-	return m.startRecovered(ctx, arrivals)
+	seen, err := m.commitRecovered(ctx, arrivals)
+	if err != nil {
+		return err
+	}
+	err = m.together(ctx, job{spots: arrivals, from: alone, silent: true, do: func(ctx context.Context, o session.Options, _ *spot) (*receipt.Receipt, error) {
+		return deploy.Readmit(ctx, o)
+	}})
+	if err != nil {
+		return err
+	}
+	return m.startRecovered(ctx, seen)
 }
 
 func (m *move) notGone(s *spot) error {
@@ -202,9 +212,13 @@ func (m *move) notGone(s *spot) error {
 		Code: fault.Occupied, Subject: s.Name, Cause: fmt.Sprintf("%s is not gone, and has %s, which may be newer than any copy", s.Name, s.contents()),
 		WaysOut: []fault.WayOut{
 			fault.Run("To take that data along", "stack", "move", m.Service, "--to", m.to.Name),
-			fault.Run("If the data there is lost, to fetch the copy for `restore`", slices.Concat([]string{"pull", m.From.Address.String()}, m.From.Flags)...),
+			m.pullInstead("If the data there is lost, to fetch the copy for `restore`"),
 		},
 	})
+}
+
+func (m *move) pullInstead(when string) fault.WayOut {
+	return fault.Run(when, slices.Concat([]string{"pull", m.From.Address.String()}, m.From.Flags)...)
 }
 
 func (m *move) describeMoved() {

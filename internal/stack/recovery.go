@@ -10,6 +10,8 @@ import (
 
 	"github.com/holdfast/holdfast/internal/decide"
 	"github.com/holdfast/holdfast/internal/deploy"
+	"github.com/holdfast/holdfast/internal/enroll"
+	"github.com/holdfast/holdfast/internal/facts"
 	"github.com/holdfast/holdfast/internal/fault"
 	"github.com/holdfast/holdfast/internal/history"
 	"github.com/holdfast/holdfast/internal/layout"
@@ -57,6 +59,11 @@ func (m *move) recoverParts(ctx context.Context) error {
 		if err := m.save(ctx); err != nil {
 			return err
 		}
+		// Where another slot runs, only its gate keeps a slot from starting, and the restore opens that before the record says so.
+		eager := decide.Filter(m.services, func(name string) bool { return m.live[name].ID != "" && m.cluster.Admits(m.live[name], m.to.ID) })
+		if err := m.halt(ctx, eager); err != nil {
+			return err
+		}
 	}
 	err = m.together(ctx, job{spots: arrivals, from: alone, do: func(ctx context.Context, o session.Options, s *spot) (*receipt.Receipt, error) {
 		o.Part.Recovering = true
@@ -65,7 +72,12 @@ func (m *move) recoverParts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.startRecovered(ctx, arrivals)
+	m.Report.Step("restored")
+	seen, err := m.commitRecovered(ctx, arrivals)
+	if err != nil {
+		return err
+	}
+	return m.startRecovered(ctx, seen)
 }
 
 // fetch pulls a part's point. A move may have left a newer one on the node, which wins if none was
@@ -115,16 +127,64 @@ func (m *move) findParts(ctx context.Context, from history.Remote) error {
 	} else if len(others) > 0 {
 		m.note("%s also has %s; recover each before `stack up`", from.Address, strings.Join(others, ", "))
 	}
+	if err := m.checkOnNoOtherNode(ctx, name, decide.Filter(listed.Points, func(p point.Point) bool { return p.Project == name })); err != nil {
+		return err
+	}
 	m.record.Parts = append(m.record.Parts, layout.Part{Name: name, Kind: layout.Pinned, Homes: []layout.Home{layout.HomeOn(m.to)}})
 	part := m.record.Part(name)
 	m.from = []*spot{m.spotAt(part, part.Homes[0])}
 	return nil
 }
 
-func (m *move) startRecovered(ctx context.Context, arrivals []*spot) error {
+// checkOnNoOtherNode refuses to go on from a copy while a node has the data itself, which the swarm has no record of.
+func (m *move) checkOnNoOtherNode(ctx context.Context, part string, copies []point.Point) error {
+	m.reachAll(ctx, m.cluster.Nodes)
+	var unsearched, problems []string
+	for _, n := range decide.Filter(m.cluster.Nodes, func(n facts.Node) bool { return n.ID != m.to.ID }) {
+		if has, err := m.hasData(ctx, m.oldSpot(layout.Copy{Part: part, Home: layout.HomeOn(n)}), copies); err != nil {
+			unsearched, problems = append(unsearched, n.Name), append(problems, fmt.Sprintf("%s: %v", n.Name, err))
+		} else if has {
+			return fault.Refuse(fault.Refusal{
+				Code: fault.Occupied, Subject: n.Name, Cause: fmt.Sprintf("%s is not gone, and has data of service %s, which may be newer than any copy", n.Name, m.Service),
+				WaysOut: []fault.WayOut{fault.Run("To go on with that data", "stack", "up"), m.pullInstead("After that, to fetch the copy for `restore`")},
+			})
+		}
+	}
+	if len(unsearched) == 0 {
+		return nil
+	}
+	question := fmt.Sprintf("%s cannot be searched, and may have newer data of service %s. Go on from the copy?", strings.Join(unsearched, " and "), m.Service)
+	return m.Confirm(m.name, question, problems)
+}
+
+// hasData reports whether a node has files in the storage that its ledger of a part names, or some points of it. A barred copy does not count.
+func (m *move) hasData(ctx context.Context, s *spot, points []point.Point) (bool, error) {
+	if m.connect(ctx, []*spot{s}); s.problem != nil {
+		return false, s.problem
+	} else if _, err := m.examine(ctx, []*spot{s}, nil); err != nil || m.standing(s).Book.Transit().Barred() {
+		return false, err
+	}
+	volumes, err := s.engine.Volumes(ctx)
+	if err != nil {
+		return false, err
+	}
+	sources := session.RecordSources(decide.Filter(m.standing(s).Book.Live(), func(r enroll.Record) bool { return r.Volume.Class.Durable() }))
+	for name := range volumes {
+		if slices.ContainsFunc(points, func(p point.Point) bool {
+			return slices.Contains(slices.Concat(p.Filled, p.Empty), plan.Named(name).ID())
+		}) {
+			sources = append(sources, plan.Named(name))
+		}
+	}
+	sight, err := m.sight(ctx, s.node, sources)
+	return sight == layout.Files, err
+}
+
+// commitRecovered records parts as the new node's ledgers have them.
+func (m *move) commitRecovered(ctx context.Context, arrivals []*spot) (survey, error) {
 	seen, err := m.examine(ctx, arrivals, nil)
 	if err != nil {
-		return err
+		return seen, err
 	}
 	m.services = nil
 	for _, s := range arrivals {
@@ -140,9 +200,10 @@ func (m *move) startRecovered(ctx context.Context, arrivals []*spot) error {
 		s.part.Uses, m.services = part.Uses, append(m.services, part.Services()...)
 	}
 	m.services = slices.Compact(slices.Sorted(slices.Values(m.services)))
-	if err := m.commit(ctx, arrivals, false); err != nil {
-		return err
-	}
+	return seen, m.commit(ctx, arrivals, false)
+}
+
+func (m *move) startRecovered(ctx context.Context, seen survey) error {
 	m.describeMoved()
 	if slices.ContainsFunc(m.services, func(name string) bool { return m.live[name].ID == "" }) {
 		m.out.WaysOut = []fault.WayOut{fault.Run("To start it", "stack", "up")}

@@ -25,6 +25,7 @@ func (c *command) doubt() {
 
 // settle finishes or undoes what a command left on each node that answers, and then lets held services go.
 func (c *command) settle(ctx context.Context) error {
+	c.Report.Step("stack-settling")
 	c.forget()
 	doubtful, _ := c.connect(ctx, decide.Filter(c.spots(), func(s *spot) bool { return s.Unsettled || s.part.MovingTo != nil }))
 	err := c.together(ctx, job{spots: doubtful, from: alone, silent: true, do: func(ctx context.Context, o session.Options, s *spot) (*receipt.Receipt, error) {
@@ -66,8 +67,10 @@ func (c *command) settle(ctx context.Context) error {
 
 // barOldCopies has the nodes that are back forbid their old copies to run. Until then Swarm gives them no task.
 func (c *command) barOldCopies(ctx context.Context) (some bool) {
-	for i, old := range c.record.Old {
-		s := c.oldSpot(old)
+	for i := range c.record.Old {
+		old := &c.record.Old[i]
+		c.followOldCopy(ctx, old)
+		s := c.oldSpot(*old)
 		if old.Barred || s.node.Availability == "" {
 			continue
 		} else if reached, _ := c.connect(ctx, []*spot{s}); reached == nil {
@@ -81,11 +84,26 @@ func (c *command) barOldCopies(ctx context.Context) (some bool) {
 			o.Part.Vault = ""
 			return deploy.Supersede(ctx, o, now, old.Unused)
 		}})
-		if c.record.Old[i].Barred, some = err == nil, some || err == nil; err != nil {
+		if old.Barred, some = err == nil, some || err == nil; err != nil {
 			c.Report.Warn("an old copy was not closed: " + err.Error())
 		}
 	}
 	return some
+}
+
+// followOldCopy gives an open old copy the id that its node has got by joining again.
+func (c *command) followOldCopy(ctx context.Context, old *layout.Copy) {
+	if old.Barred || old.Home.Vault == "" || !c.oldSpot(*old).rejoined {
+		return
+	}
+	n, err := c.nodeNamed(old.Home.Name)
+	if err != nil || c.record.Part(old.Part).Home(n.ID) != nil {
+		return
+	}
+	there, _ := c.connect(ctx, []*spot{c.oldSpot(layout.Copy{Part: old.Part, Home: layout.HomeOn(n)})})
+	if _, err := c.examine(ctx, there, nil); err == nil && there != nil && c.standing(there[0]).Vault == old.Home.Vault {
+		old.Home.Node = n.ID
+	}
 }
 
 // survey is what the parts' vaults have.

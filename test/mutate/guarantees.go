@@ -184,6 +184,26 @@ var guarantees = []mutation{
 		"TestStacksOfEachShape/woken", `sent the service back to an old copy`,
 	},
 	{
+		"stack: a part is locked without a look at the stack's fence",
+		[]edit{{`err = s.Part.Crew.Fence(ctx)`, skipped}},
+		"TestStacksOfEachShape/overtaken", `has opened the old copy`,
+	},
+	{
+		"stack: a slot's guard does not compare its node",
+		[]edit{{`«node != "" && node != gate.Node» {`, isFalse}},
+		"TestNodesComeAndGo/repaired", `has run on its old copy`,
+	},
+	{
+		"stack: a recovered slot may start before the record says so",
+		[]edit{{`«m.live[name].ID != "" && m.cluster.Admits(m.live[name], m.to.ID)» })`, isFalse}},
+		"TestNodesComeAndGo/early", `has run before its move was recorded`,
+	},
+	{
+		"stack: a copy is taken though a node has the data",
+		[]edit{{`} else if «has» { return fault.Refuse(fault.Refusal{ Code: fault.Occupied, Subject: n.Name`, isFalse}},
+		"TestNodesComeAndGo/unrecorded", `want exit 3`,
+	},
+	{
 		"move: the old side does not record that the project left",
 		[]edit{{`o.Transit = left`, skipped}},
 		"TestMoveThereAndBack", `want exit 3:\s+\$ holdfast up\s+exit 0`,

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/holdfast/holdfast/internal/testbed"
@@ -175,6 +176,26 @@ func woken(r rig) {
 	result.Exits(4)
 	r.want("app", "two")
 	r.Holdfast("stack", "up").OK("up to date")
+}
+
+// overtaken has a client stall as it is about to call a move off. Another finishes that move meanwhile.
+func overtaken(r rig) {
+	r.file(fmt.Sprintf(versioned, 0))
+	r.Holdfast("stack", "up").OK()
+	r.put("app", "one")
+	old, move := r.Node(r.task("app").Node), []string{"stack", "move", "app", "--to", r.other("app")}
+	r.KillAt("barred", move...)
+	stalled := r.Hold("stack-settling", "snapshot")
+	stalled.Signal(syscall.SIGSTOP)
+	r.Holdfast(move...).OK()
+	r.put("app", "two")
+	stalled.Signal(syscall.SIGCONT)
+	result := stalled.Release()
+	if gate := r.Read(old.VolumeDir("holdfast-guard-overtaken.app.1") + "/gate.json"); !strings.Contains(gate, "it has moved") {
+		r.t.Fatalf("the client that woke has opened the old copy: %s", gate)
+	}
+	result.Exits(4)
+	r.want("app", "two")
 }
 
 // barred has a service that may run only on the manager share storage with one that runs anywhere.

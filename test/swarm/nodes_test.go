@@ -11,7 +11,10 @@ import (
 // TestNodesComeAndGo gives each story a swarm of its own.
 func TestNodesComeAndGo(t *testing.T) {
 	t.Parallel()
-	for name, story := range map[string]func(rig){"rejoined": rejoined, "anew": anew, "lost": lost, "returned": returned, "wiped": wiped, "absent": absent, "delivered": brought, "arrived": brought} {
+	for name, story := range map[string]func(rig){
+		"rejoined": rejoined, "anew": anew, "lost": lost, "returned": returned, "wiped": wiped, "absent": absent, "delivered": brought, "arrived": brought,
+		"repaired": repaired, "reclaimed": reclaimed, "early": early, "unrecorded": unrecorded,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			swarm := testbed.NewSwarm(t)
@@ -38,17 +41,25 @@ func (r rig) fill(more string) {
 	r.Holdfast("push", "../copies").OK()
 }
 
+func (r rig) join(n int) {
+	r.Node(n).Docker("swarm", "join", "--token", r.Docker("swarm", "join-token", "--quiet", "worker").Text(), "192.0.2.1:2377").OK()
+	r.AwaitNode(n, "ready")
+}
+
+// rejoin gives a node a new id. It keeps its data.
+func (r rig) rejoin(n int) {
+	r.Node(n).Docker("swarm", "leave").OK()
+	r.AwaitNode(n, "down")
+	r.Docker("node", "rm", fmt.Sprint("node", n)).OK()
+	r.join(n)
+}
+
 // rejoined has a node get a new id, which is also a new node under a global service.
 func rejoined(r rig) {
 	r.fill(`
 		  each: {IMAGE, volumes: [/data], deploy: {mode: global}}`)
 	r.put("b", "later")
-	was := r.Docker("node", "inspect", "--format", "{{.ID}}", "node3").Text()
-	r.Node(3).Docker("swarm", "leave").OK()
-	r.AwaitNode(3, "down")
-	r.Docker("node", "rm", was).OK()
-	r.Node(3).Docker("swarm", "join", "--token", r.Docker("swarm", "join-token", "--quiet", "worker").Text(), "192.0.2.1:2377").OK()
-	r.AwaitNode(3, "ready")
+	r.rejoin(3)
 	r.Holdfast("status").Exits(3, "joined again")
 	r.Holdfast("stack", "move", "b", "--to", "node3", "--from", "../copies", "--yes").Exits(3, "is not gone")
 	r.Holdfast("stack", "move", "b", "--to", "node3").OK()
@@ -73,8 +84,7 @@ func (r rig) makeAnew() {
 	r.Node(2).Docker("swarm", "leave").OK()
 	r.Docker("swarm", "leave", "--force").OK()
 	r.Docker("swarm", "init", "--advertise-addr", "192.0.2.1").OK()
-	r.Node(2).Docker("swarm", "join", "--token", r.Docker("swarm", "join-token", "--quiet", "worker").Text(), "192.0.2.1:2377").OK()
-	r.AwaitNode(2, "ready")
+	r.join(2)
 }
 
 // anew has a swarm made again with only one of its workers.

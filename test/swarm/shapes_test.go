@@ -63,6 +63,7 @@ func TestStacksOfEachShape(t *testing.T) {
 		"slots": slots, "global": global, "together": together, "shared": shared, "adopted": adopted, "renamed": renamed,
 		"down": down, "failed": failed, "killed": killed, "stalled": stalled, "outgrown": outgrown, "settings": settings,
 		"between": between, "scaled": scaled, "overridden": overridden, "slotmoved": slotMoved, "interrupted": interrupted, "keyless": keyless, "woken": woken, "barred": barred,
+		"overtaken": overtaken,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

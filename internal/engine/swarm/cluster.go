@@ -97,6 +97,12 @@ func (c *Cluster) Allows(l Live, node string) bool {
 	return slices.Contains(ids, node)
 }
 
+// Admits reports whether a service's constraints, with Holdfast's, let it run on a node.
+func (c *Cluster) Admits(l Live, node string) bool {
+	ids, _ := c.matching(l.service.Spec) // Swarm has taken them
+	return slices.Contains(ids, node)
+}
+
 // Takers counts the nodes that Swarm would start a task of a service on now.
 func (c *Cluster) Takers(l Live) (n int) {
 	ids, _ := c.matching(l.service.Spec) // Swarm has taken them

@@ -70,7 +70,7 @@ func (m *Manifest) Fit(name string, f Fitting) (Spec, error) {
 	c.Command, c.Args = guard.Entrypoint(token), s.Command
 	c.Labels[facts.LabelToken], c.Labels[facts.LabelSettings] = token, m.Settings(name)
 	if slotted {
-		c.Env = append(c.Env, guard.SlotVariable+"="+slotTemplate)
+		c.Env = append(c.Env, guard.SlotVariable+"="+slotTemplate, guard.NodeVariable+"={{.Node.ID}}")
 	}
 	for i, part := range f.Gates {
 		volume := engine.GuardVolume(strings.ReplaceAll(part, layout.SlotMark, slotTemplate))
