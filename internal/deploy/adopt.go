@@ -72,15 +72,23 @@ func barsAdoption(r fault.Refusal) bool {
 	return r.Code == fault.OtherOwner || r.Code == fault.OtherLineage || r.Code == fault.Unreachable || r.Code == fault.ProjectMoved
 }
 
+// setDamageAside moves the ledger out of the way if it is damaged. The caller has the lock.
+func (s *command) setDamageAside(ctx context.Context) error {
+	if book := s.Book(); book == nil || book.Damage == "" {
+		return nil
+	} else if err := agent.SetAside.Do(ctx, s.Vault.Client, s.Name); err != nil {
+		return err
+	}
+	s.Note("the damaged ledger was moved to %s/aside", s.Host.VaultPath())
+	return nil
+}
+
 func (r *rollout) adopt(ctx context.Context) error {
 	if err := r.Lock(ctx, session.Outfit{Gate: true, Volumes: r.Compiled.Volumes}); err != nil {
 		return err
 	}
-	if book := r.Book(); book != nil && book.Damage != "" {
-		if err := agent.SetAside.Do(ctx, r.Vault.Client, r.Name); err != nil {
-			return err
-		}
-		r.Note("the damaged ledger was moved to %s/aside", r.Host.VaultPath())
+	if err := r.setDamageAside(ctx); err != nil {
+		return err
 	}
 	if err := r.take(ctx, r.power, session.Outfit{}); err != nil {
 		return err

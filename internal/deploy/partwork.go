@@ -52,13 +52,18 @@ func Examine(ctx context.Context, o session.Options, id string) (seen Examined, 
 	return seen, err
 }
 
-// Settle finishes or undoes what a dead command left of a part. Its fence shuts out one that has only stalled.
+// Settle finishes or undoes what a dead command left of a part, and gives its gate a node's new id.
+// Its fence shuts out a command that has only stalled.
 func Settle(ctx context.Context, o session.Options) (*receipt.Receipt, error) {
 	return run(ctx, o, "settle", func(s *command) error {
 		if err := s.Find(ctx); err != nil || s.Book() == nil || s.Book().Damage != "" {
 			return err
 		}
-		return s.seize(ctx, session.Outfit{})
+		rejoined := s.Rejoined()
+		if err := s.seize(ctx, session.Outfit{}); err != nil || !rejoined || !s.Book().Managed() {
+			return err
+		}
+		return s.AdmitCurrent(ctx)
 	})
 }
 
@@ -70,38 +75,23 @@ func (s *command) seize(ctx context.Context, o session.Outfit) error {
 	return s.Begin(ctx)
 }
 
-// Readmit writes a part's gate again, for a node that has a new id.
-func Readmit(ctx context.Context, o session.Options) (*receipt.Receipt, error) {
-	return run(ctx, o, "settle", func(s *command) error {
-		if err := s.FindManaged(ctx); err != nil {
-			return err
-		} else if err := s.seize(ctx, session.Outfit{Gate: true}); err != nil {
-			return err
-		}
-		return s.AdmitCurrent(ctx)
-	})
-}
-
 // Supersede bars a copy of a part that the stack now has on another node, and removes its containers.
 // Only one that is unused may be overwritten by a later move without a restore point.
 func Supersede(ctx context.Context, o session.Options, node string, unused bool) (*receipt.Receipt, error) {
-	return run(ctx, o, "supersede", func(s *command) error {
+	return run(ctx, o, "supersede", func(s *command) (err error) {
 		if err := s.Find(ctx); err != nil {
 			return err
-		} else if book := s.Book(); !book.Managed() || book.Damage != "" || book.Transit().Barred() {
-			return s.Admit(decide.Receive) // with a damaged ledger, its gate may well be open
 		}
-		if err := s.seize(ctx, session.Outfit{Gate: true}); err != nil {
-			return err
+		_, gated := s.Host.Volumes[engine.GuardVolume(s.Name)]
+		switch sound := s.Book().Managed() && s.Book().Damage == ""; {
+		case sound && !s.Book().Transit().Barred():
+			err = s.bar(ctx, node, unused)
+		case !sound && gated:
+			err = s.barWithoutLedger(ctx)
+		default:
+			return nil
 		}
-		superseded := ledger.Transit{Stage: ledger.Left, Peer: node, Here: s.Engine.Address()}
-		if unused {
-			superseded.Copied = s.Book().Transit().Copied
-		}
-		if err := s.UpdateOwner(ctx, func(o *ledger.Owner) { o.Transit = superseded }); err != nil {
-			return err
-		}
-		if err := s.AdmitCurrent(ctx); err != nil {
+		if err != nil {
 			return err
 		}
 		s.Out.Changed = true
@@ -111,6 +101,32 @@ func Supersede(ctx context.Context, o session.Options, node string, unused bool)
 		}
 		return s.Engine.Remove(ctx, s.World.Own())
 	})
+}
+
+func (s *command) bar(ctx context.Context, node string, unused bool) error {
+	if err := s.seize(ctx, session.Outfit{Gate: true}); err != nil {
+		return err
+	}
+	superseded := ledger.Transit{Stage: ledger.Left, Peer: node, Here: s.Engine.Address()}
+	if unused {
+		superseded.Copied = s.Book().Transit().Copied
+	}
+	if err := s.UpdateOwner(ctx, func(o *ledger.Owner) { o.Transit = superseded }); err != nil {
+		return err
+	}
+	return s.AdmitCurrent(ctx)
+}
+
+// barWithoutLedger closes a gate whose ledger is damaged or gone.
+func (s *command) barWithoutLedger(ctx context.Context) error {
+	if err := s.Lock(ctx, session.Outfit{Gate: true}); err != nil {
+		return err
+	} else if err := s.setDamageAside(ctx); err != nil {
+		return err
+	} else if err := s.seize(ctx, session.Outfit{}); err != nil {
+		return err
+	}
+	return s.AdmitNone(ctx)
 }
 
 // Release lets go of a part's volumes, as `eject` does, once no task has its guard. Its restore points stay.

@@ -149,10 +149,10 @@ func (p *placer) checkNewcomers(g group, home Home) *fault.Refusal {
 func (p *placer) servedOn(g group, node string) string {
 	for _, part := range g.parts {
 		if was := p.Record.Clone().Part(part.Name); was.Home(node) != nil && len(was.Uses) > 0 {
-			return was.Uses[0].Task
+			return p.out.Alone(was.Uses[0].Task)
 		}
 	}
-	return g.tasks[0].name
+	return p.out.Alone(g.tasks[0].name)
 }
 
 func misplaced(g group, n facts.Node) *fault.Refusal {

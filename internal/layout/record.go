@@ -214,6 +214,14 @@ func (r *Record) Unsafe(service string) (nodes []string) {
 	return nodes
 }
 
+// Alone names a task for `stack move`, to which a service's own name means all of its slots.
+func (r *Record) Alone(task string) string {
+	if slices.Contains(r.Slotted, task) {
+		return task + "#1"
+	}
+	return task
+}
+
 // Together returns the pinned parts that must be on one node with those of a task or service.
 func (r *Record) Together(name string) (parts []string) {
 	var tasks []string

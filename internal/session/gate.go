@@ -84,6 +84,14 @@ func (s *Session) AdmitCurrent(ctx context.Context) error {
 	return s.AdmitOnly(ctx, s.Book().Plan, Everyone)
 }
 
+// AdmitNone writes a gate that lets nothing start. It needs no ledger.
+func (s *Session) AdmitNone(ctx context.Context) error {
+	return s.editGate(ctx, func() guard.Gate { return guard.Gate{Agent: s.Host.Version} })
+}
+
+// Rejoined reports whether a part's gate, as last read, is from before its node got a new id.
+func (s *Session) Rejoined() bool { return s.gate.Node != "" && s.gate.Node != s.Host.Info.Node }
+
 // editGate reads the gate, and replaces it with what next makes of it.
 func (s *Session) editGate(ctx context.Context, next func() guard.Gate) error {
 	if err := s.Host.MakeGate(ctx, s.Name); err != nil {

@@ -106,7 +106,7 @@ func (c *command) checkNoneLost(ctx context.Context, spots []*spot) error {
 				Expected: s.part.Name + " on a node", Found: "only the stack's other parts",
 				WaysOut: []fault.WayOut{
 					{When: "Once the node that has it has joined the swarm", Again: []string{}},
-					fault.Run("To bring it back from an off-host copy", "stack", "move", tasks[0], "--to", s.Name, "--from", "DEST"),
+					fault.Run("To bring it back from an off-host copy", "stack", "move", c.record.Alone(tasks[0]), "--to", s.Name, "--from", "DEST"),
 					{When: "To start it with no data", Again: []string{"--new"}},
 				},
 			})

@@ -109,6 +109,10 @@ func Remove(ctx context.Context, o session.Options, volumes []string) (*receipt.
 			if i := strings.LastIndex(text, "@"); i > 0 && !strings.Contains(text[i:], "/") {
 				among = decide.Filter(slices.Concat(current, old), func(s *spot) bool { return s.Name == text[i+1:] })
 				text = text[:i]
+				// Its driver may delete the data under all nodes, and only one of them would take a restore point.
+				if slices.ContainsFunc(among, func(s *spot) bool { return s.part.Kind == layout.Shared && c.holds(s, text) }) {
+					return fault.Inputf("%s is shared storage, of which no node has a copy of its own; `holdfast rm %s` retires it on all", text, fault.Shell(text))
+				}
 			}
 			if among = decide.Filter(among, func(s *spot) bool { return c.holds(s, text) }); len(among) == 0 {
 				return fault.Inputf("%s is not one of the stack's volumes there; `holdfast status` lists them", text)

@@ -184,7 +184,7 @@ func (c *command) waiting(service string, s *spot) fault.Refusal {
 	for _, n := range c.cluster.Nodes {
 		barred := func(name string) bool { return c.live[name].ID != "" && !c.cluster.Allows(c.live[name], n.ID) }
 		if n.Schedulable() && s.part.Kind == layout.Pinned && len(r.WaysOut) == 1 && !slices.ContainsFunc(s.part.Services(), barred) {
-			r.WaysOut = append(r.WaysOut, fault.Run("To take it, with its data, to another node", "stack", "move", task, "--to", n.Name))
+			r.WaysOut = append(r.WaysOut, fault.Run("To take it, with its data, to another node", "stack", "move", c.record.Alone(task), "--to", n.Name))
 		}
 	}
 	return r

@@ -118,7 +118,7 @@ func (m *move) arrivals(ctx context.Context) ([]*spot, error) {
 func (m *move) commit(ctx context.Context, arrivals []*spot, barred bool) error {
 	for _, s := range arrivals {
 		home := layout.HomeOn(m.to)
-		home.Vault = m.standing(s).Vault
+		home.Vault, home.Unsettled = m.standing(s).Vault, s.Unsettled
 		m.record.Rehome(s.part.Name, home, barred)
 	}
 	if err := m.save(context.WithoutCancel(ctx)); err != nil {
@@ -194,14 +194,13 @@ func (m *move) reclaim(ctx context.Context) error {
 			s.part.Uses[i].Node = m.to.ID
 		}
 	}
+	for _, s := range arrivals {
+		s.Unsettled = true // its gate has the old id
+	}
 	seen, err := m.commitRecovered(ctx, arrivals)
 	if err != nil {
 		return err
-	}
-	err = m.together(ctx, job{spots: arrivals, from: alone, silent: true, do: func(ctx context.Context, o session.Options, _ *spot) (*receipt.Receipt, error) {
-		return deploy.Readmit(ctx, o)
-	}})
-	if err != nil {
+	} else if err := m.settle(ctx); err != nil {
 		return err
 	}
 	return m.startRecovered(ctx, seen)

@@ -134,6 +134,8 @@ type spot struct {
 	node facts.Node
 	// rejoined is set if the node is not up, and another of its name is. One that leaves and joins again gets a new id.
 	rejoined bool
+	// movable names its first task for `stack move`, if it has any.
+	movable string
 	// engine is nil, and problem says why, if the node cannot be reached.
 	engine  *engine.Engine
 	problem error
@@ -149,7 +151,11 @@ func (c *command) spotAt(part *layout.Part, h layout.Home) *spot {
 	n := c.cluster.Node(h)
 	h.Name = n.Name
 	rejoined := !n.Ready && slices.ContainsFunc(c.cluster.Nodes, func(other facts.Node) bool { return other.Ready && other.Name == n.Name })
-	return &spot{part: part, Home: h, node: n, rejoined: rejoined}
+	s := &spot{part: part, Home: h, node: n, rejoined: rejoined}
+	if c.record != nil && len(part.Uses) > 0 {
+		s.movable = c.record.Alone(part.Uses[0].Task)
+	}
+	return s
 }
 
 // spots lists each part on each of its nodes, and asks none.
@@ -226,11 +232,11 @@ func (s *spot) waysOffLostNode() (ways []fault.WayOut) {
 		return []fault.WayOut{fault.Run("To go on without that node", "stack", "up")}
 	} else if s.part.Kind != layout.Pinned {
 		return []fault.WayOut{{When: "If it is gone for good", Command: fault.Shell("docker", "node", "rm", s.Node)}}
-	} else if tasks := s.part.Tasks(""); len(tasks) > 0 {
+	} else if s.movable != "" {
 		if s.rejoined {
-			ways = append(ways, fault.Run("If it has left the swarm and joined again, with its data", "stack", "move", tasks[0], "--to", s.Name))
+			ways = append(ways, fault.Run("If it has left the swarm and joined again, with its data", "stack", "move", s.movable, "--to", s.Name))
 		}
-		ways = append(ways, fault.Run("If it is gone for good, to go on from an off-host copy", "stack", "move", tasks[0], "--to", "NODE", "--from", "DEST"))
+		ways = append(ways, fault.Run("If it is gone for good, to go on from an off-host copy", "stack", "move", s.movable, "--to", "NODE", "--from", "DEST"))
 	}
 	return append(ways, fault.Run("If it is gone for good, to go on without that data", "rm", s.volume()))
 }

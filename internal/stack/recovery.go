@@ -3,6 +3,7 @@ package stack
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -39,6 +40,7 @@ func (m *move) recoverParts(ctx context.Context) error {
 	}
 	points := map[*spot]string{}
 	var items []string
+	var begun []*spot
 	for _, s := range arrivals {
 		p, err := m.fetch(ctx, s, from)
 		if err != nil {
@@ -53,6 +55,9 @@ func (m *move) recoverParts(ctx context.Context) error {
 			return err
 		}
 		for _, s := range m.from { // should this be cut short, the record must know of the copy
+			if s.part.MovingTo == nil { // an earlier move is called off only on its old node
+				begun = append(begun, s)
+			}
 			m.record.CallOff(s.part.Name)
 			s.part.MovingTo = new(layout.HomeOn(m.to))
 		}
@@ -70,7 +75,7 @@ func (m *move) recoverParts(ctx context.Context) error {
 		return deploy.Restore(ctx, o, deploy.RewindOptions{Point: points[s]})
 	}})
 	if err != nil {
-		return err
+		return errors.Join(err, m.callOff(ctx, begun))
 	}
 	m.Report.Step("restored")
 	seen, err := m.commitRecovered(ctx, arrivals)
@@ -78,6 +83,17 @@ func (m *move) recoverParts(ctx context.Context) error {
 		return err
 	}
 	return m.startRecovered(ctx, seen)
+}
+
+// callOff makes what a recovery has brought an old copy. Once that is closed, the other slots on its node can run again.
+func (m *move) callOff(ctx context.Context, spots []*spot) error {
+	if len(spots) == 0 {
+		return nil
+	}
+	for _, s := range spots {
+		m.record.CallOff(s.part.Name)
+	}
+	return m.save(context.WithoutCancel(ctx))
 }
 
 // fetch pulls a part's point. A move may have left a newer one on the node, which wins if none was

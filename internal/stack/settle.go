@@ -34,9 +34,7 @@ func (c *command) settle(ctx context.Context) error {
 		if o.Yes = true; err == nil && s.part.MovingTo != nil && c.standing(s).Book.Transit().Stage == ledger.Left {
 			_, err = deploy.Relocate(ctx, o, deploy.RelocateOptions{Cancel: true, Force: true})
 		}
-		for _, note := range out.Notes {
-			c.note("on %s, %s", s.Name, note)
-		}
+		c.relayNotes(s, out)
 		return out, err
 	}})
 	if err != nil {
@@ -65,6 +63,12 @@ func (c *command) settle(ctx context.Context) error {
 	return nil
 }
 
+func (c *command) relayNotes(s *spot, out *receipt.Receipt) {
+	for _, note := range out.Notes {
+		c.note("on %s, %s", s.Name, note)
+	}
+}
+
 // barOldCopies has the nodes that are back forbid their old copies to run. Until then Swarm gives them no task.
 func (c *command) barOldCopies(ctx context.Context) (some bool) {
 	for i := range c.record.Old {
@@ -82,7 +86,9 @@ func (c *command) barOldCopies(ctx context.Context) (some bool) {
 		}
 		err := c.together(ctx, job{spots: []*spot{s}, from: alone, silent: true, do: func(ctx context.Context, o session.Options, _ *spot) (*receipt.Receipt, error) {
 			o.Part.Vault = ""
-			return deploy.Supersede(ctx, o, now, old.Unused)
+			out, err := deploy.Supersede(ctx, o, now, old.Unused)
+			c.relayNotes(s, out)
+			return out, err
 		}})
 		if old.Barred, some = err == nil, some || err == nil; err != nil {
 			c.Report.Warn("an old copy was not closed: " + err.Error())

@@ -13,7 +13,7 @@ func TestNodesComeAndGo(t *testing.T) {
 	t.Parallel()
 	for name, story := range map[string]func(rig){
 		"rejoined": rejoined, "anew": anew, "lost": lost, "returned": returned, "wiped": wiped, "absent": absent, "delivered": brought, "arrived": brought,
-		"repaired": repaired, "reclaimed": reclaimed, "early": early, "unrecorded": unrecorded,
+		"repaired": repaired, "reclaimed": reclaimed, "early": early, "unrecorded": unrecorded, "abandoned": abandoned, "damaged": damaged,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

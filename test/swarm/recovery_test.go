@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/holdfast/holdfast/internal/testbed"
@@ -68,6 +69,55 @@ func reclaimed(r rig) {
 	r.rejoin(3)
 	r.Holdfast("stack", "move", "app#2", "--to", "node3").OK()
 	r.wantEach(first)
+
+	r.t.Log("the first slot, and a client that dies")
+	r.rejoin(2)
+	r.Holdfast("status").Exits(3, "holdfast stack move 'app#1' --to node2")
+	r.KillAt("rehomed", "stack", "move", "app#1", "--to", "node2")
+	r.Holdfast("stack", "move", "app#1", "--to", "node2").OK()
+	r.awaitStarts(2, 2)
+	r.wantEach(first)
+}
+
+func (r rig) awaitStarts(node, n int) {
+	r.t.Helper()
+	testbed.Eventually(r.t, "the first slot to start", func() bool { return r.starts(node) >= n })
+}
+
+// abandoned has a recovery interrupted. The slot that was on that node all along must run again.
+func abandoned(r rig) {
+	first := r.fillSlots(2)
+	r.Node(2).Kill()
+	r.AwaitNode(2, "down")
+	r.Holdfast("status").Exits(3, "holdfast stack move 'app#1' --to NODE")
+	recovery := []string{"stack", "move", "app#1", "--to", "node3", "--from", "../copies", "--yes"}
+	move := r.Hold("arriving", recovery...)
+	move.Signal(syscall.SIGINT)
+	if result := move.Wait(); result.Exit == 0 {
+		r.t.Fatal(result)
+	}
+	testbed.Eventually(r.t, "the second slot to run", func() bool {
+		tasks := r.Tasks("abandoned_app")
+		return len(tasks) == 1 && strings.HasPrefix(tasks[0].Name, "abandoned_app.2.")
+	})
+	r.Holdfast(recovery...).OK()
+	r.wantEach([]string{"3" + first[0][1:], first[1]})
+}
+
+// damaged has a node return with an old copy whose ledger cannot be read. Its other slot must run, and that copy never.
+func damaged(r rig) {
+	first := r.fillSlots(3)
+	r.Node(2).Kill()
+	r.AwaitNode(2, "down")
+	r.Holdfast("stack", "move", "app#1", "--to", "node1", "--from", "../copies", "--yes")
+	r.Write(filepath.Join(r.Node(2).Vault(), "owners/damaged.app.1/ledger/owner.rec"), "torn")
+	r.Node(2).Start()
+	r.AwaitNode(2, "ready")
+	r.Holdfast("stack", "up").OK("the damaged ledger was moved")
+	r.wantEach([]string{"1" + first[0][1:], first[1], first[2]})
+	if gate := r.Read(filepath.Join(r.Node(2).VolumeDir("holdfast-guard-damaged.app.1"), "gate.json")); strings.Contains(gate, "/data") || r.starts(2) > 1 {
+		r.t.Fatalf("the old copy is open: %s", gate)
+	}
 }
 
 // early has a slot recovered on a node where Swarm has room for it at once. A recovery

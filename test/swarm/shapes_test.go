@@ -176,6 +176,9 @@ func shared(r rig) {
 		r.t.Fatalf("got %q, after %q", got, first)
 	}
 
+	r.Holdfast("rm", "data@node3", "--yes").Exits(2, "shared storage")
+	r.each("app", 3, "grep one /data/f")
+
 	r.t.Log("it is guarded on each node")
 	r.Holdfast("stack", "down").OK()
 	r.Run("sh", "-ec", "for name in $(getfattr -m holdfast server | grep ^user); do setfattr -x $name server; done").OK()
