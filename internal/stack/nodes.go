@@ -228,11 +228,12 @@ func (s *spot) volume() string {
 }
 
 func (s *spot) waysOffLostNode() (ways []fault.WayOut) {
-	if s.part.Kind != layout.Pinned && s.node.Availability == "" {
+	switch {
+	case s.part.Kind != layout.Pinned && s.node.Availability == "":
 		return []fault.WayOut{fault.Run("To go on without that node", "stack", "up")}
-	} else if s.part.Kind != layout.Pinned {
+	case s.part.Kind != layout.Pinned:
 		return []fault.WayOut{{When: "If it is gone for good", Command: fault.Shell("docker", "node", "rm", s.Node)}}
-	} else if s.movable != "" {
+	case s.movable != "":
 		if s.rejoined {
 			ways = append(ways, fault.Run("If it has left the swarm and joined again, with its data", "stack", "move", s.movable, "--to", s.Name))
 		}
