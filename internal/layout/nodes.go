@@ -148,7 +148,7 @@ func (p *placer) checkNewcomers(g group, home Home) *fault.Refusal {
 // servedOn names a task that is deployed already with a group's data on a node.
 func (p *placer) servedOn(g group, node string) string {
 	for _, part := range g.parts {
-		if was := p.Record.Clone().Part(part.Name); was.Home(node) != nil && len(was.Uses) > 0 {
+		if was := p.Record.Part(part.Name); was.Home(node) != nil && len(was.Uses) > 0 {
 			return p.out.Alone(was.Uses[0].Task)
 		}
 	}

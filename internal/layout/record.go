@@ -128,9 +128,11 @@ func (r *Record) Clone() *Record {
 	return &c
 }
 
-// Part returns the part of that name, or nil.
+// Part returns the part of that name, or nil. The record may be nil.
 func (r *Record) Part(name string) *Part {
-	if i := slices.IndexFunc(r.Parts, func(p Part) bool { return p.Name == name }); i >= 0 {
+	if r == nil {
+		return nil
+	} else if i := slices.IndexFunc(r.Parts, func(p Part) bool { return p.Name == name }); i >= 0 {
 		return &r.Parts[i]
 	}
 	return nil

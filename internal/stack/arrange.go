@@ -147,7 +147,7 @@ func (c *command) share(ctx context.Context, m *swarm.Manifest, stores map[strin
 			c.note("%s cannot be reached, so %s stays as it is, and is in no restore point of this deploy", s.Name, s.contents())
 		}
 	}
-	if err := unreachable(needed).Err(); err != nil {
+	if err := c.unreachable(needed).Err(); err != nil {
 		return nil, err
 	}
 	loose, barred := map[*spot][]string{}, map[*spot][]string{}

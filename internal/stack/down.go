@@ -46,7 +46,7 @@ func Down(ctx context.Context, o session.Options, volumes bool) (*receipt.Receip
 		}
 		spots, away := c.connect(ctx, c.spots())
 		if volumes {
-			if err := unreachable(notGuests(away)).Err(); err != nil {
+			if err := c.unreachable(notGuests(away)).Err(); err != nil {
 				return err
 			}
 			old, _ := c.connect(ctx, c.oldSpots())
@@ -167,7 +167,7 @@ func (c *command) retire(ctx context.Context, spots []*spot, named map[*spot][]s
 // giveUp lets go of parts on nodes that are gone, so that their services can start afresh elsewhere.
 func (c *command) giveUp(ctx context.Context, lost []*spot, mixed bool) error {
 	if mixed || slices.ContainsFunc(lost, func(s *spot) bool { return s.node.Ready || s.part.Kind != layout.Pinned }) {
-		return unreachable(lost).Err()
+		return c.unreachable(lost).Err()
 	}
 	var items, services []string
 	for i, s := range lost {

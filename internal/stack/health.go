@@ -177,7 +177,7 @@ func (c *command) waiting(service string, s *spot) fault.Refusal {
 		WaysOut: []fault.WayOut{{When: "To see whether it is back; the service then starts by itself", Command: "docker node ls"}},
 	}
 	if !s.node.Ready {
-		r.WaysOut = append(r.WaysOut, s.waysOffLostNode()...)
+		r.WaysOut = append(r.WaysOut, c.waysOffLostNode(s)...)
 		return r
 	}
 	r.WaysOut = []fault.WayOut{{When: "To run it there again", Command: fault.Shell("docker", "node", "update", "--availability", "active", s.Name)}}

@@ -134,8 +134,6 @@ type spot struct {
 	node facts.Node
 	// rejoined is set if the node is not up, and another of its name is. One that leaves and joins again gets a new id.
 	rejoined bool
-	// movable names its first task for `stack move`, if it has any.
-	movable string
 	// engine is nil, and problem says why, if the node cannot be reached.
 	engine  *engine.Engine
 	problem error
@@ -151,11 +149,7 @@ func (c *command) spotAt(part *layout.Part, h layout.Home) *spot {
 	n := c.cluster.Node(h)
 	h.Name = n.Name
 	rejoined := !n.Ready && slices.ContainsFunc(c.cluster.Nodes, func(other facts.Node) bool { return other.Ready && other.Name == n.Name })
-	s := &spot{part: part, Home: h, node: n, rejoined: rejoined}
-	if c.record != nil && len(part.Uses) > 0 {
-		s.movable = c.record.Alone(part.Uses[0].Task)
-	}
-	return s
+	return &spot{part: part, Home: h, node: n, rejoined: rejoined}
 }
 
 // spots lists each part on each of its nodes, and asks none.
@@ -196,16 +190,16 @@ func (c *command) connect(ctx context.Context, spots []*spot) (reached, away []*
 // connectAll is connect, for a command that can do without no spot.
 func (c *command) connectAll(ctx context.Context, spots []*spot) ([]*spot, error) {
 	reached, away := c.connect(ctx, spots)
-	return reached, unreachable(away).Err()
+	return reached, c.unreachable(away).Err()
 }
 
 // unreachable is the refusal for each spot that a command needs and cannot have.
-func unreachable(spots []*spot) (refusals fault.Refusals) {
+func (c *command) unreachable(spots []*spot) (refusals fault.Refusals) {
 	for _, s := range spots {
 		refusal := layout.Unreachable(s.node, s.problem)
 		refusal.Subject, refusal.Cause = s.part.Name+" "+s.Name, fmt.Sprintf("%s, and has %s", refusal.Cause, s.contents())
 		if !s.node.Ready {
-			refusal.WaysOut = append(refusal.WaysOut, s.waysOffLostNode()...)
+			refusal.WaysOut = append(refusal.WaysOut, c.waysOffLostNode(s)...)
 		}
 		refusals = append(refusals, refusal)
 	}
@@ -227,17 +221,18 @@ func (s *spot) volume() string {
 	return layout.ForNode(s.part.Volumes[0].Name, s.Home)
 }
 
-func (s *spot) waysOffLostNode() (ways []fault.WayOut) {
+func (c *command) waysOffLostNode(s *spot) (ways []fault.WayOut) {
 	switch {
 	case s.part.Kind != layout.Pinned && s.node.Availability == "":
 		return []fault.WayOut{fault.Run("To go on without that node", "stack", "up")}
 	case s.part.Kind != layout.Pinned:
 		return []fault.WayOut{{When: "If it is gone for good", Command: fault.Shell("docker", "node", "rm", s.Node)}}
-	case s.movable != "":
+	case len(s.part.Uses) > 0:
+		task := c.record.Alone(s.part.Uses[0].Task)
 		if s.rejoined {
-			ways = append(ways, fault.Run("If it has left the swarm and joined again, with its data", "stack", "move", s.movable, "--to", s.Name))
+			ways = append(ways, fault.Run("If it has left the swarm and joined again, with its data", "stack", "move", task, "--to", s.Name))
 		}
-		ways = append(ways, fault.Run("If it is gone for good, to go on from an off-host copy", "stack", "move", s.movable, "--to", "NODE", "--from", "DEST"))
+		ways = append(ways, fault.Run("If it is gone for good, to go on from an off-host copy", "stack", "move", task, "--to", "NODE", "--from", "DEST"))
 	}
 	return append(ways, fault.Run("If it is gone for good, to go on without that data", "rm", s.volume()))
 }

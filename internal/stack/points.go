@@ -26,18 +26,18 @@ func Snapshot(ctx context.Context, o session.Options, name string) (*receipt.Rec
 		}
 		spots, away := c.connect(ctx, c.spots())
 		if len(spots) == 0 {
-			return unreachable(away).Err()
+			return c.unreachable(away).Err()
 		}
 		err := c.together(ctx, job{spots: spots, do: func(ctx context.Context, o session.Options, _ *spot) (*receipt.Receipt, error) {
 			return deploy.Snapshot(ctx, o, name)
 		}})
-		return cmp.Or(err, leftOut(away))
+		return cmp.Or(err, c.leftOut(away))
 	})
 }
 
 // leftOut fails a command that has done its work for the parts that it could reach.
-func leftOut(away []*spot) error {
-	if refusals := unreachable(notGuests(away)); len(refusals) > 0 {
+func (c *command) leftOut(away []*spot) error {
+	if refusals := c.unreachable(notGuests(away)); len(refusals) > 0 {
 		return &fault.Failure{Err: fmt.Errorf("%s, which was left out: %s", refusals[0].Cause, refusals[0].Found), WaysOut: refusals[0].WaysOut}
 	}
 	return nil
@@ -80,7 +80,7 @@ func inEach(ctx context.Context, o session.Options, name string, points []string
 				return err
 			}
 		}
-		return leftOut(away)
+		return c.leftOut(away)
 	})
 }
 

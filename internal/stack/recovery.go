@@ -155,9 +155,15 @@ func (m *move) findParts(ctx context.Context, from history.Remote) error {
 // checkOnNoOtherNode refuses to go on from a copy while a node has the data itself, which the swarm has no record of.
 func (m *move) checkOnNoOtherNode(ctx context.Context, part string, copies []point.Point) error {
 	m.reachAll(ctx, m.cluster.Nodes)
+	copied := map[string]bool{}
+	for _, p := range copies {
+		for _, id := range slices.Concat(p.Filled, p.Empty) {
+			copied[id] = true
+		}
+	}
 	var unsearched, problems []string
 	for _, n := range decide.Filter(m.cluster.Nodes, func(n facts.Node) bool { return n.ID != m.to.ID }) {
-		if has, err := m.hasData(ctx, m.oldSpot(layout.Copy{Part: part, Home: layout.HomeOn(n)}), copies); err != nil {
+		if has, err := m.hasData(ctx, m.oldSpot(layout.Copy{Part: part, Home: layout.HomeOn(n)}), copied); err != nil {
 			unsearched, problems = append(unsearched, n.Name), append(problems, fmt.Sprintf("%s: %v", n.Name, err))
 		} else if has {
 			return fault.Refuse(fault.Refusal{
@@ -173,8 +179,8 @@ func (m *move) checkOnNoOtherNode(ctx context.Context, part string, copies []poi
 	return m.Confirm(m.name, question, problems)
 }
 
-// hasData reports whether a node has files in the storage that its ledger of a part names, or some points of it. A barred copy does not count.
-func (m *move) hasData(ctx context.Context, s *spot, points []point.Point) (bool, error) {
+// hasData reports whether a node has files in the storage that its ledger of a part names, or whose id is among the copied. A barred copy does not count.
+func (m *move) hasData(ctx context.Context, s *spot, copied map[string]bool) (bool, error) {
 	if m.connect(ctx, []*spot{s}); s.problem != nil {
 		return false, s.problem
 	} else if _, err := m.examine(ctx, []*spot{s}, nil); err != nil || m.standing(s).Book.Transit().Barred() {
@@ -186,9 +192,7 @@ func (m *move) hasData(ctx context.Context, s *spot, points []point.Point) (bool
 	}
 	sources := session.RecordSources(decide.Filter(m.standing(s).Book.Live(), func(r enroll.Record) bool { return r.Volume.Class.Durable() }))
 	for name := range volumes {
-		if slices.ContainsFunc(points, func(p point.Point) bool {
-			return slices.Contains(slices.Concat(p.Filled, p.Empty), plan.Named(name).ID())
-		}) {
+		if copied[plan.Named(name).ID()] {
 			sources = append(sources, plan.Named(name))
 		}
 	}

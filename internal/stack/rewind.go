@@ -39,7 +39,7 @@ func (c *command) openRewind(ctx context.Context, what deploy.RewindOptions, who
 	}
 	for _, text := range what.Volumes {
 		if holds := func(s *spot) bool { return c.holds(s, text) }; !slices.ContainsFunc(spots, holds) {
-			return w, cmp.Or(unreachable(decide.Filter(w.away, holds)).Err(), fault.Inputf("%s is not one of the stack's volumes; `holdfast status` lists them", text))
+			return w, cmp.Or(c.unreachable(decide.Filter(w.away, holds)).Err(), fault.Inputf("%s is not one of the stack's volumes; `holdfast status` lists them", text))
 		}
 	}
 	among, some := w.seen, !whole && len(what.Volumes) > 0
@@ -52,10 +52,10 @@ func (c *command) openRewind(ctx context.Context, what deploy.RewindOptions, who
 	case what.Point != "":
 		p, err := among.catalog().Find(what.Point)
 		if chosen = &p; err != nil {
-			return w, cmp.Or(unreachable(notGuests(w.away)).Err(), err)
+			return w, cmp.Or(c.unreachable(notGuests(w.away)).Err(), err)
 		}
 	case len(notGuests(w.away)) > 0: // it may have the point that is meant
-		return w, unreachable(notGuests(w.away)).Err()
+		return w, c.unreachable(notGuests(w.away)).Err()
 	case whole:
 		chosen = cmp.Or(c.before(w.seen), chosen)
 	}
@@ -105,7 +105,7 @@ func (c *command) checkSharers(w rewind) error {
 			s.problem, silent = fmt.Errorf("that it is down, and may still be writing to %s", s.volume()), append(silent, s)
 		}
 	}
-	return unreachable(silent).Err()
+	return c.unreachable(silent).Err()
 }
 
 // Restore puts a restore point's data back under the services that there are.
@@ -232,7 +232,7 @@ func (c *command) checkWhole(w rewind, m *swarm.Manifest) error {
 				now = planned.Config
 			}
 			if m.Service(service) != nil && m.Settings(service) != now {
-				return cmp.Or(unreachable(decide.Filter(w.away, func(other *spot) bool { return other == s })).Err(), fault.Refuse(fault.Refusal{
+				return cmp.Or(c.unreachable(decide.Filter(w.away, func(other *spot) bool { return other == s })).Err(), fault.Refuse(fault.Refusal{
 					Code: fault.Incomplete, Subject: task, Cause: fmt.Sprintf("restore point %s has older settings of service %s, and not its data on %s", w.point.Short(), task, s.Name),
 					WaysOut: []fault.WayOut{fault.Run("To choose another point", "snapshots"), fault.Run("To bring back the data that it has", "restore", w.point.Short())},
 				}))

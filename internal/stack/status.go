@@ -61,7 +61,7 @@ func Status(ctx context.Context, o session.Options, maxAge time.Duration) (*rece
 		explained := func(s *spot) bool {
 			return !s.node.Ready && slices.ContainsFunc(problems, func(r fault.Refusal) bool { return slices.Contains(s.part.Tasks(s.Node), r.Subject) })
 		}
-		problems = append(problems, unreachable(slices.DeleteFunc(notGuests(away), explained))...)
+		problems = append(problems, c.unreachable(slices.DeleteFunc(notGuests(away), explained))...)
 		if more, refused := errors.AsType[fault.Refusals](err); refused {
 			problems = append(problems, more...)
 		}

@@ -92,9 +92,8 @@ func (c *Cluster) Eligible(s *Service) ([]string, error) { return c.matching(s.S
 
 // Allows reports whether a service's own constraints let it run on a node.
 func (c *Cluster) Allows(l Live, node string) bool {
-	spec, _ := loosen(l.service.Spec)
-	ids, _ := c.matching(spec) // Swarm has taken them
-	return slices.Contains(ids, node)
+	l.service.Spec, _ = loosen(l.service.Spec)
+	return c.Admits(l, node)
 }
 
 // Admits reports whether a service's constraints, with Holdfast's, let it run on a node.
